@@ -1,0 +1,87 @@
+"""What the estimator answers. Each answer says what it rests on."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from tasktime.domain.identity import Gpu, Model
+
+Verdict = Literal["normal", "slow", "fast"]
+
+
+class Basis(Struct, frozen=True, kw_only=True):
+    """How far to trust an answer."""
+
+    samples: int
+    """Finished tasks in the records that the numbers came from; 0 where they were borrowed."""
+    cold_start: bool
+    """No record stands behind the answer, or one has fewer than `warmup_samples`."""
+    fallback_used: bool
+    """The numbers were borrowed from other models or GPUs."""
+    extrapolated: bool
+    """The job lies well outside the range of jobs seen."""
+    description: str
+
+    def __str__(self) -> str:
+        return self.description
+
+
+class Estimate(Struct, frozen=True, kw_only=True):
+    """How long a job takes."""
+
+    seconds: float
+    """The time if the whole output budget is used."""
+    typical_seconds: float
+    """The time at the usual output length."""
+    terms: dict[str, float]
+    """`seconds` by cause. `curvature`, where present, is the departure from the public coefficients."""
+    basis: Basis
+
+
+class Quote(Struct, frozen=True, kw_only=True):
+    """A job's place in the queue: `priority` = floor(fee / (`estimated_seconds` × `vram_weight`))."""
+
+    estimated_seconds: float
+    vram_weight: float
+    priority: int
+    basis: Basis
+
+
+class Deadline(Struct, frozen=True, kw_only=True):
+    """When to give up on a job."""
+
+    timeout_seconds: int
+    unclamped_seconds: float
+    """The timeout before rounding up and before `min_timeout_seconds` and `max_timeout_seconds`."""
+    predicted_seconds: float
+    capped: bool
+    """`max_timeout_seconds` cut the timeout short, so the job may be killed while it is still honest."""
+    basis: Basis
+
+
+class RecordSummary(Struct, frozen=True, kw_only=True):
+    """What was learned for one task type, GPU and model."""
+
+    task_type: str
+    gpu: Gpu
+    model: Model
+    samples: int
+    timeouts: int
+    ready: bool
+    coefficients: dict[str, float]
+    error: float | None
+    """Recent mean |ln(estimate / duration)|, scored before learning; `None` until the record is ready."""
+    miss_rate: float | None
+    """Recent share of tasks that outlasted their deadline, timeouts included."""
+
+
+class WorkerSummary(Struct, frozen=True, kw_only=True):
+    """How a named worker compares with others that run the same model on the same kind of GPU."""
+
+    name: str
+    verdict: Verdict
+    samples: int
+    timeouts: int
+    relative_duration: float | None
+    """Its recent tasks' time over the median worker's; `None` where it has no peers."""
+    evidence: str

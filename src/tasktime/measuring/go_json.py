@@ -1,0 +1,91 @@
+"""JSON as Go reads and writes it, since Relay's byte count is defined by Go's encoder."""
+
+import json
+import math
+import re
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from tasktime.domain.errors import InvalidInput
+
+MAX_DEPTH = 128
+
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+
+
+class _Literal(float):
+    """A number that remembers how long it was as typed."""
+
+    __slots__ = ("length",)
+    length: int
+
+
+def parse(field: str, text: str | bytes) -> Any:
+    """Parse strictly, keeping lone surrogates and the length of number literals."""
+    try:
+        value = json.loads(
+            text if isinstance(text, str) else text.decode("utf-8-sig"),
+            parse_float=_literal,
+            parse_int=_integer,
+            parse_constant=_refuse,
+        )
+    except RecursionError:
+        raise too_deep(field) from None
+    except UnicodeDecodeError:
+        raise InvalidInput(field, "must be valid UTF-8") from None
+    except ValueError as error:
+        raise InvalidInput(field, f"must be valid JSON ({error})") from None
+    return value
+
+
+def too_deep(field: str) -> InvalidInput:
+    return InvalidInput(field, f"must not be nested more than {MAX_DEPTH} levels deep")
+
+
+def check_depth(field: str, value: object) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [item for item in level if isinstance(item, dict | list | tuple)]
+        if not nested:
+            return
+        level = [member for item in nested for member in (item.values() if isinstance(item, dict) else item)]
+    raise too_deep(field)
+
+
+def encoded_length(value: object) -> int:
+    """The bytes that Go's encoder would write, without writing them."""
+    if isinstance(value, str):
+        return _string_length(value)
+    if isinstance(value, Mapping):
+        members = sum(_string_length(str(key)) + 1 + encoded_length(item) for key, item in value.items())
+        return members + max(len(value), 1) + 1
+    if isinstance(value, list | tuple):
+        return sum(map(encoded_length, value)) + max(len(value), 1) + 1
+    if isinstance(value, _Literal):
+        return value.length
+    if value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return len(json.dumps(value))
+    raise InvalidInput("task_args", f"must hold only JSON values, not {type(value).__name__}")
+
+
+def _string_length(text: str) -> int:
+    # A lone surrogate takes three bytes, as U+FFFD does; a pair takes four together.
+    size = len(json.dumps(text, ensure_ascii=False).encode("utf-8", "surrogatepass"))
+    size += 5 * (text.count("<") + text.count(">") + text.count("&"))
+    if not text.isascii():
+        size += 3 * (text.count("\u2028") + text.count("\u2029")) - 2 * len(_SURROGATE_PAIR.findall(text))
+    return size
+
+
+def _literal(text: str) -> float:
+    number = _Literal(text)
+    number.length = len(text)
+    return number
+
+
+def _integer(text: str) -> float:
+    return _literal(text) if text == "-0" or len(text) > 100 else int(text)
+
+
+def _refuse(text: str) -> NoReturn:
+    raise ValueError(f"{text} is not a JSON number")
