@@ -1,0 +1,29 @@
+"""Learn how long AI tasks take on each GPU; get estimates, queue priorities and deadlines."""
+
+from tasktime.domain.answers import Basis, Deadline, Estimate, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.settings import Settings
+from tasktime.domain.task_types.llm import LlmWorkload
+from tasktime.domain.task_types.sd import SdWorkload
+from tasktime.domain.task_types.video import VideoWorkload
+from tasktime.estimation.estimator import Estimator
+from tasktime.measuring.arguments import measure
+
+__all__ = [
+    "Basis",
+    "Deadline",
+    "Estimate",
+    "Estimator",
+    "Gpu",
+    "InvalidInput",
+    "LlmWorkload",
+    "Model",
+    "Quote",
+    "RecordSummary",
+    "SdWorkload",
+    "Settings",
+    "VideoWorkload",
+    "WorkerSummary",
+    "measure",
+]

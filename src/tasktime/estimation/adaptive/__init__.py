@@ -1,0 +1,1 @@
+"""The `adaptive` policy. docs/method.md explains it on one page."""

@@ -1,0 +1,102 @@
+"""One record under the `adaptive` policy: what it takes from a finished task."""
+
+import math
+
+from msgspec import Struct, field
+
+from tasktime.domain.task_types import TASK_TYPES
+from tasktime.domain.task_types.base import TaskType, Vector
+from tasktime.estimation.adaptive.extent import Extent
+from tasktime.estimation.adaptive.fit import TINY_SECONDS, Fit
+from tasktime.estimation.adaptive.margin import Margin
+from tasktime.estimation.records import Record, dot
+
+ABSURD = 5.0
+"""A task this many times off is held back."""
+ABSURD_TO_RESTART = 3
+"""This many in a row, of one kind and on one side, mean that the fit is what is wrong."""
+SAMPLES_TO_JUDGE = 5
+LOAD_MEMORY = 0.95
+LOAD_ROOM = 1.5
+USUAL_MEMORY = 200
+LARGEST_WEIGHT = 1e30
+
+
+class Learned(Struct, array_like=True, gc=False):
+    """The part of a record that exists from its first sample on."""
+
+    fit: Fit
+    extent: Extent
+    last_job: Vector
+    usual_seconds: float
+    """The geometric mean of recent estimates."""
+    slowest_load: float = 0.0
+    """The longest recent cost of an occasional term. Loads vary far more than the rest of a task."""
+    held: dict[int, int] = {}
+    """Per kind of task (a bit for each term that it exercises), the run of absurd ones; negative if too fast."""
+
+
+class AdaptiveRecord(Record, kw_only=True):
+    learned: Learned | None = None
+    margin: Margin = field(default_factory=Margin)
+
+    def begin(self, kind: TaskType, shape: Vector, features: Vector, seconds: float) -> None:
+        """Start from one sample. It sets the speed, and `shape` says how the time splits between terms."""
+        speed = seconds / max(dot(shape, features), TINY_SECONDS)
+        restarting = self.learned is not None
+        pairs = zip(shape, features, strict=True)
+        self.weights = tuple([w if restarting and not amount else w * speed for w, amount in pairs])
+        fit = Fit.starting_from(self.weights, features)
+        self.learned = Learned(fit, Extent.of(features[: len(kind.terms)], seconds), features, seconds)
+        self._refit(self.learned, kind, features, seconds, seconds)
+
+    def learn(self, learned: Learned, kind: TaskType, features: Vector, seconds: float, bound: float) -> bool:
+        """Learn a later sample, unless it is held back. `bound` is what `self.bound` said of it."""
+        expected = max(dot(self.weights, features), TINY_SECONDS)
+        absurd = self.samples >= SAMPLES_TO_JUDGE and not expected / ABSURD <= seconds <= bound * ABSURD
+        if absurd or learned.held:
+            exercised = sum(1 << term for term, amount in enumerate(features) if amount)
+            run = learned.held.pop(exercised, 0)
+            if absurd:
+                learned.held[exercised] = run = max(run, 0) + 1 if seconds > expected else min(run, 0) - 1
+                if abs(run) >= ABSURD_TO_RESTART:
+                    self.begin(kind, self.weights, features, seconds)
+                return False
+
+        for term in kind.occasional:
+            if features[term]:
+                load = self.weights[term] + seconds - expected
+                learned.slowest_load = max(learned.slowest_load * LOAD_MEMORY, load)
+        learned.last_job = features
+        learned.usual_seconds *= math.pow(
+            expected / learned.usual_seconds, 1 / min(self.samples + 1, USUAL_MEMORY)
+        )
+        learned.extent.include(features, seconds)
+        self._refit(learned, kind, features, seconds, expected)
+        self.margin.learn_residual(math.log(seconds / expected))
+        return True
+
+    def bound(self, learned: Learned, features: Vector, initial: Vector) -> float:
+        """The longest that the job should take if it meets no noise."""
+        seconds = learned.extent.bound(self.weights, features, initial)
+        for term in TASK_TYPES[self.task_type].occasional:
+            if features[term]:
+                seconds += LOAD_ROOM * max(learned.slowest_load, self.weights[term]) - self.weights[term]
+        return seconds + TINY_SECONDS
+
+    def linear(self) -> Vector:
+        if not self.coefficients and self.learned:
+            self.coefficients = self.learned.fit.straightened(
+                self.weights, len(TASK_TYPES[self.task_type].terms)
+            )
+        return self.coefficients
+
+    def _refit(
+        self, learned: Learned, kind: TaskType, features: Vector, seconds: float, expected: float
+    ) -> None:
+        weights = learned.fit.learn(kind, features, seconds, expected, self.margin.spread)
+        if sum(weights) < LARGEST_WEIGHT:
+            self.weights = weights
+        else:  # sizes many orders of magnitude apart have exhausted the precision
+            learned.fit = Fit.starting_from(self.weights, features)
+        self.coefficients = ()  # worked out again when someone asks

@@ -1,0 +1,122 @@
+"""The seam between the estimator and its policies."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from tasktime.domain.answers import Basis
+from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.sample import Sample
+from tasktime.domain.settings import Settings, initial_weights
+from tasktime.domain.task_types.base import TaskType, Vector, Workload
+from tasktime.estimation.records import Catalog, Record, mean
+
+RELAY_MULTIPLIER = 2.0
+
+
+class Query(Struct, frozen=True, gc=False):
+    """Whose numbers are wanted. `gpu` selects where it is given, else `min_vram` does."""
+
+    task_type: str
+    model: Model
+    gpu: Gpu | None
+    min_vram: int
+
+
+class Forecast(Struct, frozen=True, gc=False):
+    """The numbers that answer a query."""
+
+    weights: Vector
+    coefficients: Vector
+    """The linear description that is published."""
+    basis: Basis
+
+
+class Allowance(Struct, frozen=True, gc=False):
+    """A deadline before its clamps."""
+
+    predicted_seconds: float
+    seconds: float
+    basis: Basis
+
+
+class Standing(Enum):
+    """How a task compares with those of the worker's peers."""
+
+    ORDINARY = "ordinary"
+    OUTLIER = "outlier"
+    """This task and the worker's previous one are out of line in the same way."""
+    NEW_OUTLIER = "new outlier"
+    """The same, where the previous one was still taken as ordinary."""
+
+
+class Policy(Protocol):
+    """Turns samples into weights and deadlines. Only `open`, `learn` and `restore` change anything."""
+
+    catalog: Catalog[Any]
+    record_type: type[Any]
+
+    def open(self, task_type: str, gpu: Gpu, model: Model) -> Record:
+        """A new record, not yet in the catalog."""
+
+    def learn(
+        self, record: Any, sample: Sample, workload: Workload, features: Vector, standing: Standing
+    ) -> bool:
+        """Learn from a sample or a timeout, and say whether it counts. The caller does the counting.
+
+        `workload` is the sample's, with its model switch settled, and `features` are its features.
+        """
+
+    def forecast(self, query: Query, features: Vector | None) -> Forecast: ...
+
+    def usual_output(self, query: Query) -> float | None:
+        """The median output length, where it is known."""
+
+    def allowance(self, query: Query, workload: Workload, second_chance: bool) -> Allowance:
+        """`second_chance` says that the worker's previous task timed out."""
+
+    def allowance_on(self, record: Any, workload: Workload) -> float:
+        """The seconds that one ready record would have allowed before the task ran."""
+
+    def shared_state(self) -> bytes:
+        """JSON of whatever is kept outside the records."""
+
+    def restore(self, shared_state: bytes) -> None: ...
+
+
+def averaged(records: Sequence[Record], basis: Basis) -> Forecast:
+    """The plain mean of the records, each with equal weight."""
+    return Forecast(mean([r.weights for r in records]), mean([r.linear() for r in records]), basis)
+
+
+def untrained(settings: Settings, kind: TaskType) -> Forecast:
+    initial = initial_weights(settings, kind)
+    description = "the initial coefficients, since nothing that applies has been learned"
+    basis = Basis(
+        samples=0, cold_start=True, fallback_used=False, extrapolated=False, description=description
+    )
+    return Forecast(initial, initial[: len(kind.terms)], basis)
+
+
+def basis_of(records: Sequence[Record], warmup: int, *, extrapolated: bool = False) -> Basis:
+    """The basis of an answer from records of the very model that was asked for."""
+    samples = fewest = records[0].samples
+    where = f"on {records[0].gpu.name}"
+    if len(records) > 1:
+        samples, fewest = sum(r.samples for r in records), min(r.samples for r in records)
+        where = f"in {len(records)} records"
+    cold = fewest < warmup
+    description = f"{samples} sample{'s' * (samples != 1)} of this model {where}"
+    if cold:
+        description += f"; a record needs {warmup} to be ready"
+    if extrapolated:
+        description += "; the job lies outside the range seen"
+    return Basis(
+        samples=samples,
+        cold_start=cold,
+        fallback_used=False,
+        extrapolated=extrapolated,
+        description=description,
+    )

@@ -1,0 +1,103 @@
+"""Records, and the indexes that find them without a scan."""
+
+from collections.abc import Iterable, Sequence
+from operator import mul
+from typing import Generic, TypeVar
+
+from msgspec import Struct, field
+
+from tasktime.domain.identity import ANY_DTYPE, Gpu, Model
+from tasktime.domain.task_types.base import Vector
+from tasktime.estimation.scorecard import Scorecard
+
+
+def dot(weights: Vector, features: Vector) -> float:
+    total: float = sum(map(mul, weights, features))
+    return total
+
+
+def mean(vectors: Sequence[Vector]) -> Vector:
+    return vectors[0] if len(vectors) == 1 else tuple(sum(c) / len(c) for c in zip(*vectors, strict=True))
+
+
+class Report(Struct, frozen=True, array_like=True, gc=False):
+    """One task of a named worker, kept raw so that it can be judged against today's fit."""
+
+    record: int
+    features: Vector
+    seconds: float
+    timed_out: bool
+    at: float
+
+
+class Record(Struct, gc=False):
+    """What both policies keep for one task type, GPU and model. Each policy adds its own fields."""
+
+    number: int
+    task_type: str
+    gpu: Gpu
+    model: Model
+    weights: Vector
+    coefficients: Vector
+    """Read these through `linear`."""
+    samples: int = 0
+    timeouts: int = 0
+    scorecard: Scorecard = field(default_factory=Scorecard)
+    peers: dict[str, Report] = {}
+    """The latest task of each worker heard from lately, oldest first."""
+
+    def linear(self) -> Vector:
+        """The best description without curvature. This is what is published."""
+        return self.coefficients
+
+
+R = TypeVar("R", bound=Record)
+Family = tuple[str, str, str, int, str | None]
+"""A task type and a model configuration, less its dtype."""
+
+
+def family(task_type: str, model: Model) -> Family:
+    return task_type, model.name, model.variant, model.quantize_bits, model.quantization_config
+
+
+def of_dtype(records: Iterable[R], dtype: str) -> list[R]:
+    return list(records) if dtype == ANY_DTYPE else [r for r in records if r.model.dtype == dtype]
+
+
+class Catalog(Generic[R]):
+    """All records. A record that has seen only timeouts can be found by its exact key alone.
+
+    The other indexes list records in the order of their first sample. Look-ups never add a key.
+    """
+
+    def __init__(self) -> None:
+        self.by_key: dict[tuple[str, Gpu, Model], R] = {}
+        self.by_number: dict[int, R] = {}
+        self.by_type: dict[str, list[R]] = {}
+        self.by_gpu: dict[tuple[str, Gpu], list[R]] = {}
+        self.by_family: dict[Family, dict[Gpu, list[R]]] = {}
+
+    def __len__(self) -> int:
+        return len(self.by_key)
+
+    def add(self, record: R) -> None:
+        """Add a record, and again once it has its first sample."""
+        key = record.task_type, record.gpu, record.model
+        self.by_key.pop(key, None)  # so that a snapshot lists records in the order of the indexes
+        self.by_key[key] = self.by_number[record.number] = record
+        if record.samples:
+            self.by_type.setdefault(record.task_type, []).append(record)
+            self.by_gpu.setdefault((record.task_type, record.gpu), []).append(record)
+            gpus = self.by_family.setdefault(family(record.task_type, record.model), {})
+            gpus.setdefault(record.gpu, []).append(record)
+
+    def on_gpu(self, task_type: str, model: Model, gpu: Gpu) -> list[R]:
+        """The records of that GPU that match the model configuration."""
+        gpus = self.by_family.get(family(task_type, model))
+        return of_dtype(gpus.get(gpu, ()), model.dtype) if gpus else []
+
+    def in_vram_range(self, task_type: str, model: Model, low: int, high: float) -> list[R]:
+        gpus = self.by_family.get(family(task_type, model), {})
+        return of_dtype(
+            (r for gpu, found in gpus.items() if low <= gpu.vram <= high for r in found), model.dtype
+        )

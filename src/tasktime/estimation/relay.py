@@ -1,0 +1,171 @@
+"""The `relay` policy: Crynux Relay's numbers, for fleets that must match them.
+
+A decayed least-squares fit per record, and a fixed multiplier for the deadline. Its weaknesses are the
+reasons for the `adaptive` policy: it is badly conditioned when jobs look alike, it forgets rare terms, and it
+learns nothing from timeouts.
+"""
+
+import math
+
+import numpy as np
+
+from tasktime.domain.answers import Basis
+from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.sample import Sample
+from tasktime.domain.settings import Settings
+from tasktime.domain.task_types import TASK_TYPES
+from tasktime.domain.task_types.base import Vector, Workload
+from tasktime.estimation.policy import (
+    RELAY_MULTIPLIER,
+    Allowance,
+    Forecast,
+    Query,
+    Standing,
+    averaged,
+    basis_of,
+    untrained,
+)
+from tasktime.estimation.records import Catalog, Record, dot
+from tasktime.estimation.snapshot import Array
+
+_FALLBACKS_KEPT = 256
+
+
+class RelayRecord(Record, kw_only=True):
+    gram: Array
+    moment: Array
+    lowest_min_vram: int = 0
+    highest_min_vram: int = 0
+
+
+class RelayPolicy:
+    record_type = RelayRecord
+
+    def __init__(self, settings: Settings) -> None:
+        self.catalog = Catalog[RelayRecord]()
+        self._settings = settings
+        self._multiplier = settings.timeout_multiplier or RELAY_MULTIPLIER
+        self._initial = {name: untrained(settings, kind) for name, kind in TASK_TYPES.items()}
+        # The fallback scans every record and does not depend on the model, so it is kept until the next sample.
+        self._fallbacks: dict[tuple[str, Gpu | None, int], tuple[list[RelayRecord], Forecast]] = {}
+
+    def open(self, task_type: str, gpu: Gpu, model: Model) -> RelayRecord:
+        initial = self._initial[task_type]
+        terms = len(initial.coefficients)
+        return RelayRecord(
+            len(self.catalog),
+            task_type,
+            gpu,
+            model,
+            initial.weights,
+            initial.coefficients,
+            gram=np.zeros((terms, terms)),
+            moment=np.zeros(terms),
+        )
+
+    def learn(
+        self, record: RelayRecord, sample: Sample, workload: Workload, features: Vector, standing: Standing
+    ) -> bool:
+        if sample.timed_out:
+            return True
+        settings = self._settings
+        seconds = sample.duration_seconds
+        if (predicted := dot(record.weights, features)) > 0:
+            seconds = min(seconds, predicted * (1 + settings.max_residual_multiple))
+        initial = self._initial[record.task_type].coefficients
+        x = np.array(features[: len(initial)])
+        with np.errstate(all="ignore"):
+            gram = (1 - settings.alpha) * record.gram + settings.alpha * np.outer(x, x)
+            moment = (1 - settings.alpha) * record.moment + settings.alpha * x * seconds
+            solution = _solve(gram, moment, initial, settings.regularization)
+        if solution is None:
+            return False
+        record.gram, record.moment, record.coefficients = gram, moment, solution
+        record.weights = solution + record.weights[len(solution) :]
+        if record.lowest_min_vram == 0 or sample.min_vram < record.lowest_min_vram:
+            record.lowest_min_vram = sample.min_vram
+        record.highest_min_vram = max(record.highest_min_vram, sample.min_vram)
+        self._fallbacks.clear()
+        return True
+
+    def forecast(self, query: Query, features: Vector | None) -> Forecast:
+        if records := self._matching(query, all_ready=False):
+            return averaged(records, basis_of(records, self._settings.warmup_samples))
+        return self._fallback(query)[1]
+
+    def usual_output(self, query: Query) -> None:
+        return None
+
+    def allowance(self, query: Query, workload: Workload, second_chance: bool) -> Allowance:
+        warmup = self._settings.warmup_samples
+        if records := self._matching(query, all_ready=True):
+            basis = basis_of(records, warmup)
+        else:
+            records, forecast = self._fallback(query)
+            basis = forecast.basis
+        rivals = [record.weights for record in records if record.samples >= warmup]
+        if basis.cold_start:
+            rivals.append(self._initial[query.task_type].weights)
+        features = workload._features(workload._length(self._settings.default_max_new_tokens))
+        predicted = max(dot(weights, features) for weights in rivals)
+        return Allowance(predicted, predicted * self._multiplier, basis)
+
+    def allowance_on(self, record: RelayRecord, workload: Workload) -> float:
+        budget = workload._output()[1]
+        features = workload._features(self._settings.default_max_new_tokens if budget is None else budget)
+        return self._multiplier * dot(record.weights, features)
+
+    def shared_state(self) -> bytes:
+        return b"null"
+
+    def restore(self, shared_state: bytes) -> None:
+        """Everything is in the records."""
+
+    def _matching(self, query: Query, *, all_ready: bool) -> list[RelayRecord]:
+        if query.gpu is None:
+            return self.catalog.in_vram_range(query.task_type, query.model, query.min_vram, math.inf)
+        own = self.catalog.on_gpu(query.task_type, query.model, query.gpu)
+        if own and not (all_ready and any(r.samples < self._settings.warmup_samples for r in own)):
+            return own
+        return self.catalog.in_vram_range(query.task_type, query.model, query.gpu.vram, query.gpu.vram)
+
+    def _fallback(self, query: Query) -> tuple[list[RelayRecord], Forecast]:
+        key = query.task_type, query.gpu, query.min_vram
+        if key not in self._fallbacks:
+            if len(self._fallbacks) >= _FALLBACKS_KEPT:
+                self._fallbacks.clear()
+            records = self._nearest_in_vram_demand(query)
+            basis = Basis(
+                samples=0,
+                cold_start=any(record.samples < self._settings.warmup_samples for record in records),
+                fallback_used=True,
+                extrapolated=False,
+                description=f"borrowed from the {len(records)} record(s) of other models nearest in VRAM demand",
+            )
+            forecast = averaged(records, basis) if records else self._initial[query.task_type]
+            self._fallbacks[key] = records, forecast
+        return self._fallbacks[key]
+
+    def _nearest_in_vram_demand(self, query: Query) -> list[RelayRecord]:
+        everyone = self.catalog.by_type.get(query.task_type, [])
+        if query.gpu is None:
+            pool = [record for record in everyone if record.gpu.vram >= query.min_vram]
+        else:
+            pool = self.catalog.by_gpu.get((query.task_type, query.gpu)) or [
+                record for record in everyone if record.gpu.vram == query.gpu.vram
+            ]
+        gaps = [max(r.lowest_min_vram - query.min_vram, query.min_vram - r.highest_min_vram, 0) for r in pool]
+        nearest = min(gaps, default=0)
+        return [record for record, gap in zip(pool, gaps, strict=True) if gap == nearest]
+
+
+def _solve(gram: Array, moment: Array, initial: Vector, ridge: float) -> Vector | None:
+    """Solve (A + λI) c = b + λ c₀ scaled by the roots of its diagonal, then clip at zero."""
+    matrix = gram + ridge * np.eye(len(moment))
+    scale = np.sqrt(matrix.diagonal())
+    target = (moment + ridge * np.array(initial)) / scale
+    try:
+        solution = np.linalg.solve(matrix / np.outer(scale, scale), target) / scale
+    except np.linalg.LinAlgError:
+        return None
+    return tuple(np.maximum(solution, 0).tolist()) if np.isfinite(solution).all() else None

@@ -1,0 +1,181 @@
+"""Laws that hold for every policy and task type, whatever has been learned."""
+
+import math
+import threading
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tasktime import Estimator, Gpu, InvalidInput, LlmWorkload, Model, Settings
+from tasktime.domain.sample import Sample
+from tasktime.domain.settings import POLICIES
+from tasktime.domain.task_types import TASK_TYPES
+from tasktime.estimation.log_estimator import LogEstimator
+from tests.estimation.world import GPU, MODEL, World, llm, true_seconds
+
+GPUS = [GPU, Gpu("A100", 24), Gpu("H100", 80)]
+MODELS = [MODEL, Model("other", dtype="float16"), Model("other")]
+every_kind = pytest.mark.parametrize("task_type", TASK_TYPES)
+every_policy = pytest.mark.parametrize("policy", POLICIES)
+
+
+def workloads(task_type):
+    if task_type != "llm":
+        kind = TASK_TYPES[task_type].workload
+        return st.builds(kind, **dict.fromkeys(kind.__struct_fields__, st.integers(1, 2**15)))
+    count = st.integers(0, 5000) | st.integers(0, 2**62)
+    sizes = dict.fromkeys(["text_input_bytes", "completion_tokens", "image_count", "image_pixels"], count)
+    return st.builds(LlmWorkload, model_switched=st.booleans(), **sizes)
+
+
+def logs(task_type):
+    sample = st.builds(
+        Sample,
+        model=st.sampled_from([MODEL] * 4 + MODELS),
+        workload=workloads(task_type),
+        gpu=st.sampled_from([GPU] * 4 + GPUS),
+        duration_seconds=st.floats(0.5, 50) | st.floats(1e-300, 1e300),
+        timed_out=st.sampled_from([False, False, False, True]),
+        worker=st.sampled_from([None, "a", "b", "c", "d"]),
+    )
+    return st.lists(sample, max_size=40)
+
+
+def fed(policy, log):
+    estimator = LogEstimator(Settings(policy=policy, warmup_samples=3))
+    for sample in log:
+        estimator.learn(sample)
+    return estimator
+
+
+def answers(estimator, job):
+    return [
+        (
+            estimator.estimate(model, job, gpu=gpu),
+            estimator.estimate(model, job, min_vram=gpu.vram),
+            estimator.deadline(model, job, gpu=gpu, worker="a"),
+        )
+        for gpu in GPUS
+        for model in [*MODELS, Model("unknown")]
+    ] + [estimator.records(), estimator.workers()]
+
+
+def coefficients(estimator, task_type):
+    return [estimator.coefficients(task_type, model, gpu=gpu) for gpu in GPUS for model in MODELS]
+
+
+@every_policy
+@every_kind
+@given(data=st.data())
+def test_coefficients_are_finite_and_not_negative_and_terms_add_up(policy, task_type, data):
+    estimator = fed(policy, data.draw(logs(task_type)))
+    assert all(
+        0 <= value < math.inf for found in coefficients(estimator, task_type) for value in found.values()
+    )
+    estimate = estimator.estimate(MODEL, data.draw(workloads(task_type)), gpu=GPU)
+    scale = max(map(abs, estimate.terms.values()))
+    assert sum(estimate.terms.values()) == pytest.approx(estimate.seconds, abs=1e-9 * scale)
+
+
+@every_policy
+@every_kind
+@given(data=st.data())
+def test_more_work_never_takes_less_time_or_gets_a_shorter_deadline(policy, task_type, data):
+    estimator = fed(policy, data.draw(logs(task_type)))
+    small, other = data.draw(workloads(task_type)), data.draw(workloads(task_type))
+    sizes = msgspec.structs.asdict(small).items()
+    large = type(small)(**{name: max(size, getattr(other, name)) for name, size in sizes if size is not None})
+    for gpu in GPUS:
+        less, more = (estimator.estimate(MODEL, job, gpu=gpu).seconds for job in (small, large))
+        assert less <= more
+        less, more = (estimator.deadline(MODEL, job, gpu=gpu).unclamped_seconds for job in (small, large))
+        assert less <= more * (1 + 1e-12) < math.inf
+
+
+@every_policy
+@every_kind
+@given(data=st.data())
+def test_reads_change_nothing_and_restoring_a_snapshot_equals_going_on(policy, task_type, data):
+    before, after, job = (
+        data.draw(logs(task_type)),
+        data.draw(logs(task_type)),
+        data.draw(workloads(task_type)),
+    )
+    read = fed(policy, before)
+    restored = LogEstimator.restored(read.settings, list(read.dump()))
+    assert answers(read, job) == answers(read, job)
+    for sample in after:
+        read.learn(sample)
+        restored.learn(sample)
+    assert answers(read, job) == answers(restored, job) == answers(fed(policy, before + after), job)
+
+
+@every_policy
+@every_kind
+@given(data=st.data())
+def test_timeouts_change_no_coefficient(policy, task_type, data):
+    estimator = fed(policy, data.draw(logs(task_type)))
+    before = coefficients(estimator, task_type), sum(record.samples for record in estimator.records())
+    for sample in data.draw(logs(task_type)):
+        estimator.learn(msgspec.structs.replace(sample, timed_out=True))
+    assert (
+        coefficients(estimator, task_type),
+        sum(record.samples for record in estimator.records()),
+    ) == before
+
+
+@every_policy
+@every_kind
+def test_memory_per_record_is_bounded(policy, task_type):
+    world, estimator, sizes = World(0), LogEstimator(Settings(policy=policy)), []
+    for number in range(1, 3001):
+        job = world.job() if task_type == "llm" else TASK_TYPES[task_type].workload(steps=1 + number % 30)
+        estimator.observe(MODEL, job, gpu=GPU, duration_seconds=world.noisy(20), worker=f"w{number % 12}")
+        if number % 1000 == 0:
+            sizes.append(sum(map(len, estimator.dump())))
+    assert max(sizes) < min(30_000, 1.05 * sizes[0])
+
+
+@every_policy
+@pytest.mark.parametrize("seconds", [0, -1, math.nan, math.inf, "7", None, True, 10**400])
+def test_a_refused_sample_names_its_field_and_leaves_no_record(policy, seconds):
+    estimator = Estimator(Settings(policy=policy))
+    with pytest.raises(InvalidInput) as refusal:
+        estimator.observe(MODEL, llm(), gpu=GPU, duration_seconds=seconds, worker="w")
+    assert refusal.value.field_name == "duration_seconds"
+    assert estimator.records() == estimator.workers() == []
+
+
+@every_policy
+def test_queries_for_made_up_models_leave_nothing_behind(policy):
+    estimator = fed(policy, [Sample(model=MODEL, workload=llm(), gpu=GPU, duration_seconds=3)])
+    estimator.records()
+    before = list(estimator.dump())
+    for number in range(1000):
+        estimator.coefficients("llm", Model(f"made-up-{number}"), min_vram=8)
+        estimator.deadline(
+            Model(f"made-up-{number}"), llm(), gpu=Gpu(f"gpu-{number}", 24), worker=f"w{number}"
+        )
+    assert list(estimator.dump()) == before
+    assert len(estimator._policy.catalog.by_family) == len(estimator._policy.catalog.by_gpu) == 1
+
+
+@every_policy
+def test_an_estimator_may_be_shared_between_threads(policy):
+    estimator = Estimator(Settings(policy=policy))
+
+    def work(seed):
+        world = World(seed)
+        for number in range(300):
+            job, model = world.job(), Model(f"m{number % 7}")
+            estimator.observe(model, job, gpu=GPU, duration_seconds=true_seconds(job), worker=f"w{seed}")
+            estimator.estimate(model, job, min_vram=8), estimator.records(), estimator.workers()
+
+    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert sum(record.samples for record in estimator.records()) == 1200
