@@ -58,6 +58,7 @@ JOB_FIELDS = {
     "task_args": Field("json", "The task's arguments, in place of the model and workload fields"),
 }
 WORKER = Field("text", "The worker's name")
+FEE = Field("fee", "A whole number up to 2^256, as a decimal string")
 EXECUTION_DTYPE = Field("text", "The dtype that the worker used")
 SAMPLE_FIELDS = {
     **JOB_FIELDS,
@@ -83,9 +84,7 @@ def read_job(fields: Fields) -> tuple[Model, Workload]:
     for name in _FOREIGN_FIELDS[kind.name]:
         if fields.get(name):
             raise InvalidInput(name, f"does not apply to task_type {kind.name}")
-    sizes = {
-        name: value for name in kind.workload.__struct_fields__ if (value := fields.get(name)) is not None
-    }
+    sizes = {name: value for name in kind.workload.__struct_fields__ if (value := fields.get(name)) is not None}
     if fields.get("task_args") is None:
         return read_model(fields), kind.workload(**sizes)
     model, workload = measure(kind.name, fields["task_args"])
@@ -94,6 +93,11 @@ def read_job(fields: Fields) -> tuple[Model, Workload]:
         measured.pop("text_input_bytes", None)
     given = {field: fields[field] for field in _MODEL_PARTS if fields.get(field) is not None}
     return read_model(model_fields(model) | given), kind.workload(**measured | sizes)
+
+
+def likely_task_type(fields: Fields) -> str:
+    """For input that does not say: the type that has the most of its workload fields."""
+    return max(TASK_TYPES, key=lambda name: sum(f in fields for f in TASK_TYPES[name].workload.__struct_fields__))
 
 
 def read_model(fields: Fields) -> Model:
@@ -166,9 +170,7 @@ def model_fields(model: Model) -> dict[str, Any]:
 
 
 def workload_fields(workload: Workload) -> dict[str, Any]:
-    return {
-        name: value for name in workload.__struct_fields__ if (value := getattr(workload, name)) is not None
-    }
+    return {name: value for name in workload.__struct_fields__ if (value := getattr(workload, name)) is not None}
 
 
 def gpu_fields(gpu: Gpu | None) -> dict[str, Any]:

@@ -29,9 +29,7 @@ def described(model, workload):
     if isinstance(workload, SdWorkload):
         sizes = {"sd_units": workload.sd_units}
     else:
-        sizes = {
-            name: getattr(workload, name) for name in ("text_input_bytes", "image_count", "image_pixels")
-        }
+        sizes = {name: getattr(workload, name) for name in ("text_input_bytes", "image_count", "image_pixels")}
         sizes["max_new_tokens"] = 256 if workload.max_new_tokens is None else workload.max_new_tokens
     return names | sizes | {"quantize_bits": model.quantize_bits}
 
@@ -77,9 +75,7 @@ def test_the_relay_policy_gives_relays_numbers(steps):
                 assert actual[field] == expected, (field, case)
 
 
-@pytest.mark.parametrize(
-    "case", cases("workloads.jsonl"), ids=lambda case: f"{case['task_type']}-{case['name']}"
-)
+@pytest.mark.parametrize("case", cases("workloads.jsonl"), ids=lambda case: f"{case['task_type']}-{case['name']}")
 def test_arguments_are_measured_as_relay_measures_them(case):
     try:
         actual = described(*measure(case["task_type"], case["task_args"]))

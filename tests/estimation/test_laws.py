@@ -71,9 +71,7 @@ def coefficients(estimator, task_type):
 @given(data=st.data())
 def test_coefficients_are_finite_and_not_negative_and_terms_add_up(policy, task_type, data):
     estimator = fed(policy, data.draw(logs(task_type)))
-    assert all(
-        0 <= value < math.inf for found in coefficients(estimator, task_type) for value in found.values()
-    )
+    assert all(0 <= value < math.inf for found in coefficients(estimator, task_type) for value in found.values())
     estimate = estimator.estimate(MODEL, data.draw(workloads(task_type)), gpu=GPU)
     scale = max(map(abs, estimate.terms.values()))
     assert sum(estimate.terms.values()) == pytest.approx(estimate.seconds, abs=1e-9 * scale)
@@ -155,9 +153,7 @@ def test_queries_for_made_up_models_leave_nothing_behind(policy):
     before = list(estimator.dump())
     for number in range(1000):
         estimator.coefficients("llm", Model(f"made-up-{number}"), min_vram=8)
-        estimator.deadline(
-            Model(f"made-up-{number}"), llm(), gpu=Gpu(f"gpu-{number}", 24), worker=f"w{number}"
-        )
+        estimator.deadline(Model(f"made-up-{number}"), llm(), gpu=Gpu(f"gpu-{number}", 24), worker=f"w{number}")
     assert list(estimator.dump()) == before
     assert len(estimator._policy.catalog.by_family) == len(estimator._policy.catalog.by_gpu) == 1
 

@@ -103,15 +103,11 @@ def test_varied_samples_give_every_coefficient(world):
     for _ in range(500):
         images = world.random.choice([0, 0, 1, 2, 4])
         pixels = int(images * world.random.uniform(0.1, 4) * 1e6)
-        world.run(
-            world.job(model_switched=world.random.random() < 0.2, image_count=images, image_pixels=pixels)
-        )
+        world.run(world.job(model_switched=world.random.random() < 0.2, image_count=images, image_pixels=pixels))
     assert world.estimator.coefficients("llm", MODEL, gpu=GPU) == pytest.approx(TRUTH, rel=0.15)
 
 
-@pytest.mark.parametrize(
-    ("job", "seconds"), [(llm(tokens=30_000), 1), (llm(), 1e6), (llm(tokens=30_000), 1e6)]
-)
+@pytest.mark.parametrize(("job", "seconds"), [(llm(tokens=30_000), 1), (llm(), 1e6), (llm(tokens=30_000), 1e6)])
 @on_most_seeds
 def test_one_absurd_report_moves_little(world, job, seconds):
     for _ in range(30):

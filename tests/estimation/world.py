@@ -24,13 +24,7 @@ def llm(size=2000, tokens=250, **more):
 
 def true_seconds(job):
     images = 2 * job.image_count + 1.5 * job.image_pixels / 1e6
-    return (
-        5
-        + 0.001 * job.text_input_bytes
-        + 0.08 * job.completion_tokens
-        + 60 * bool(job.model_switched)
-        + images
-    )
+    return 5 + 0.001 * job.text_input_bytes + 0.08 * job.completion_tokens + 60 * bool(job.model_switched) + images
 
 
 def within(value, wanted, share):

@@ -69,6 +69,8 @@ class RecordSummary(Struct, frozen=True, kw_only=True):
     timeouts: int
     ready: bool
     coefficients: dict[str, float]
+    terms_seen: tuple[str, ...]
+    """The terms that a sample has exercised. The coefficients of the others are assumed, not learned."""
     error: float | None
     """Recent mean |ln(estimate / duration)|, scored before learning; `None` until the record is ready."""
     miss_rate: float | None

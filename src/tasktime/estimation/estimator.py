@@ -125,9 +125,7 @@ class Estimator:
         """
         _check_job(model, workload)
         amount = checks.fee(fee)
-        estimate = self.estimate(
-            model, workload._completed(None)._with_switch(False), gpu=gpu, min_vram=min_vram
-        )
+        estimate = self.estimate(model, workload._completed(None)._with_switch(False), gpu=gpu, min_vram=min_vram)
         seconds = max(estimate.seconds, MIN_QUOTE_SECONDS)
         base = self._settings.base_vram
         weight = max(gpu.vram if gpu else int(min_vram or 0), base) / base
@@ -181,14 +179,10 @@ class Estimator:
         return workload._features(workload._length(self._settings.default_max_new_tokens))
 
     def _clamped(self, seconds: float) -> int:
-        return math.ceil(
-            min(max(seconds, self._settings.min_timeout_seconds), self._settings.max_timeout_seconds)
-        )
+        return math.ceil(min(max(seconds, self._settings.min_timeout_seconds), self._settings.max_timeout_seconds))
 
     def _learn(self, sample: Sample) -> bool:
-        record = self._known_record(sample) or self._policy.open(
-            sample.workload.task_type, sample.gpu, sample.model
-        )
+        record = self._known_record(sample) or self._policy.open(sample.workload.task_type, sample.gpu, sample.model)
         worker = self._workers.get(sample.worker) if sample.worker else None
         workload = _settle_switch(sample.workload, sample.model, worker)
         features = self._features(workload)
@@ -243,7 +237,7 @@ class Estimator:
     def _summarize(self, number: int) -> RecordSummary:
         with self._lock:
             record: Record = self._policy.catalog.by_number[number]
-            card = record.scorecard
+            card, kind = record.scorecard, TASK_TYPES[record.task_type]
             return RecordSummary(
                 task_type=record.task_type,
                 gpu=record.gpu,
@@ -251,7 +245,8 @@ class Estimator:
                 samples=record.samples,
                 timeouts=record.timeouts,
                 ready=record.samples >= self._settings.warmup_samples,
-                coefficients=TASK_TYPES[record.task_type].publish(record.linear()),
+                coefficients=kind.publish(record.linear()),
+                terms_seen=tuple([term.cause for index, term in enumerate(kind.terms) if record.has_seen(index)]),
                 error=card.error if card.finished else None,
                 miss_rate=card.miss_rate if card.tasks else None,
             )

@@ -1,15 +1,32 @@
 """`LogEstimator`: an estimator that is fed from a stored log, and can be saved and restored."""
 
-from collections.abc import Iterable, Iterator
-from typing import Self
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Literal, NamedTuple, Self
 
-from tasktime.domain.answers import RecordSummary, WorkerSummary
+from tasktime.domain.answers import Deadline, Estimate, RecordSummary, WorkerSummary
+from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.sample import Sample
 from tasktime.domain.settings import Settings
+from tasktime.domain.task_types.base import Workload
 from tasktime.estimation import snapshot
 from tasktime.estimation.estimator import Estimator
+from tasktime.estimation.records import Record, family
 from tasktime.estimation.scorecard import Outcome
 from tasktime.estimation.workers import Worker
+
+RecordOrder = Literal["name", "samples", "error", "miss_rate"]
+RECORD_ORDERS: dict[RecordOrder, Callable[[Record], Any]] = {
+    "name": lambda record: (record.task_type, record.model.name, record.gpu.name),
+    "samples": lambda record: -record.samples,
+    "error": lambda record: -record.scorecard.error,
+    "miss_rate": lambda record: -record.scorecard.miss_rate,
+}
+
+
+class Outlook(NamedTuple):
+    gpu: Gpu
+    estimate: Estimate
+    deadline: Deadline
 
 
 class LogEstimator(Estimator):
@@ -33,14 +50,36 @@ class LogEstimator(Estimator):
         """Records are numbered from 0, oldest first."""
         return self._summarize(number)
 
-    def record_names(self) -> list[str]:
-        """What each record is for, in lower case and by number. Far quicker than `records`, for searching."""
-        with self._lock:
-            records = list(self._policy.catalog.by_number.values())
-        return [
-            f"{r.task_type} {r.gpu.name} {r.model.name} {r.model.variant} {r.model.dtype}".lower()
-            for r in records
+    def search(self, text: str = "", order: RecordOrder = "name") -> list[int]:
+        """The numbers of the records whose names hold every word of the text."""
+        records, words = list(self._policy.catalog.by_number.values()), text.lower().split()
+        if words:
+            named = ((r, f"{r.task_type} {r.gpu} {r.model}".lower()) for r in records)
+            records = [record for record, name in named if all(word in name for word in words)]
+        return [record.number for record in sorted(records, key=RECORD_ORDERS[order])]
+
+    def knows(self, task_type: str, model: Model) -> bool:
+        return family(task_type, model) in self._policy.catalog.by_family
+
+    def find(self, task_type: str, gpu: Gpu, model: Model) -> int | None:
+        record = self._policy.catalog.by_key.get((task_type, gpu, model))
+        return record.number if record else None
+
+    def model_names(self, task_type: str) -> list[str]:
+        return sorted({name for kind, name, *_ in list(self._policy.catalog.by_family) if kind == task_type})
+
+    def on_each_gpu(self, model: Model, workload: Workload, *, gpu: Gpu | None, min_vram: int | None) -> list[Outlook]:
+        """The job on that GPU, or else on every known one that is large enough, fastest first."""
+        known = [g for kind, g in list(self._policy.catalog.by_gpu) if kind == workload.task_type]
+        outlooks = [
+            Outlook(
+                each,
+                self.estimate(model, workload, gpu=each, min_vram=min_vram),
+                self.deadline(model, workload, gpu=each, min_vram=min_vram),
+            )
+            for each in ([gpu] if gpu else [g for g in known if g.vram >= (min_vram or 0)])
         ]
+        return sorted(outlooks, key=lambda outlook: outlook.estimate.seconds)
 
     def history(self, number: int) -> list[Outcome]:
         with self._lock:
@@ -62,9 +101,7 @@ class LogEstimator(Estimator):
     def restored(cls, settings: Settings, lines: Iterable[bytes]) -> Self:
         estimator, remaining = cls(settings), iter(lines)
         estimator._policy.restore(next(remaining))
-        estimator._workers = {
-            worker.name: worker for worker in snapshot.decode(next(remaining), list[Worker])
-        }
+        estimator._workers = {worker.name: worker for worker in snapshot.decode(next(remaining), list[Worker])}
         for line in remaining:
             estimator._policy.catalog.add(snapshot.decode(line, estimator._policy.record_type))
         catalog = estimator._policy.catalog

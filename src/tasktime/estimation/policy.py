@@ -61,9 +61,7 @@ class Policy(Protocol):
     def open(self, task_type: str, gpu: Gpu, model: Model) -> Record:
         """A new record, not yet in the catalog."""
 
-    def learn(
-        self, record: Any, sample: Sample, workload: Workload, features: Vector, standing: Standing
-    ) -> bool:
+    def learn(self, record: Any, sample: Sample, workload: Workload, features: Vector, standing: Standing) -> bool:
         """Learn from a sample or a timeout, and say whether it counts. The caller does the counting.
 
         `workload` is the sample's, with its model switch settled, and `features` are its features.
@@ -94,9 +92,7 @@ def averaged(records: Sequence[Record], basis: Basis) -> Forecast:
 def untrained(settings: Settings, kind: TaskType) -> Forecast:
     initial = initial_weights(settings, kind)
     description = "the initial coefficients, since nothing that applies has been learned"
-    basis = Basis(
-        samples=0, cold_start=True, fallback_used=False, extrapolated=False, description=description
-    )
+    basis = Basis(samples=0, cold_start=True, fallback_used=False, extrapolated=False, description=description)
     return Forecast(initial, initial[: len(kind.terms)], basis)
 
 

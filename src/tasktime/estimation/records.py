@@ -46,6 +46,9 @@ class Record(Struct, gc=False):
     peers: dict[str, Report] = {}
     """The latest task of each worker heard from lately, oldest first."""
 
+    def has_seen(self, term: int) -> bool:
+        raise NotImplementedError
+
     def linear(self) -> Vector:
         """The best description without curvature. This is what is published."""
         return self.coefficients
@@ -98,6 +101,4 @@ class Catalog(Generic[R]):
 
     def in_vram_range(self, task_type: str, model: Model, low: int, high: float) -> list[R]:
         gpus = self.by_family.get(family(task_type, model), {})
-        return of_dtype(
-            (r for gpu, found in gpus.items() if low <= gpu.vram <= high for r in found), model.dtype
-        )
+        return of_dtype((r for gpu, found in gpus.items() if low <= gpu.vram <= high for r in found), model.dtype)

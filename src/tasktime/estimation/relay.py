@@ -37,6 +37,9 @@ class RelayRecord(Record, kw_only=True):
     lowest_min_vram: int = 0
     highest_min_vram: int = 0
 
+    def has_seen(self, term: int) -> bool:
+        return bool(self.gram[term, term] > 1e-9)  # below the ridge, a term has been forgotten
+
 
 class RelayPolicy:
     record_type = RelayRecord

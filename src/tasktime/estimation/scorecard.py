@@ -37,9 +37,7 @@ class Scorecard(Struct, array_like=True, gc=False):
         self.miss_rate += ((timed_out or duration > timeout) - self.miss_rate) / min(self.tasks, MISS_MEMORY)
         low, high = _FLOAT32_RANGE
         if not (low < duration < high and low < estimate < high and timeout < high):
-            duration, estimate, timeout = (
-                min(max(value, low), high) for value in (duration, estimate, timeout)
-            )
+            duration, estimate, timeout = (min(max(value, low), high) for value in (duration, estimate, timeout))
         if not timed_out:
             self.finished += 1
             self.error += (abs(math.log(estimate / duration)) - self.error) / min(self.finished, ERROR_MEMORY)

@@ -2,7 +2,7 @@
 
 import base64
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,7 +12,6 @@ ALGORITHM_VERSION = 1
 """Raise this with any change to what is learned or kept. Snapshots of another version are rebuilt."""
 
 Array = NDArray[np.float64]
-T = TypeVar("T")
 
 
 def _pack(array: Array) -> tuple[tuple[int, ...], bytes]:
@@ -27,9 +26,8 @@ def _unpack(_: type, packed: tuple[list[int], str]) -> Array:
 encode = msgspec.json.Encoder(enc_hook=_pack).encode
 
 
-def decode(data: bytes, shape: type[T]) -> T:
-    value: T = _decoder(shape).decode(data)  # type: ignore[arg-type]
-    return value
+def decode(data: bytes, shape: Any) -> Any:
+    return _decoder(shape).decode(data)
 
 
 @cache

@@ -42,9 +42,7 @@ class Comparison(Struct, frozen=True, gc=False):
 
 def judge(worker: Worker, record: Record, sample: Sample, features: Vector) -> Standing:
     """Note the task, and say whether it should be kept out of what everyone is told."""
-    report = Report(
-        record.number, features, sample.duration_seconds, sample.timed_out, sample.finished_at or 0.0
-    )
+    report = Report(record.number, features, sample.duration_seconds, sample.timed_out, sample.finished_at or 0.0)
     worker.samples += not sample.timed_out
     worker.timeouts += sample.timed_out
     worker.last_model = sample.model.name
@@ -69,9 +67,7 @@ def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
     compared = [comparison for comparison in found if comparison]
     slow = sum(c.leaning == "slow" for c in compared)
     fast = sum(c.leaning == "fast" and not c.against_a_timeout for c in compared)
-    verdict: Verdict = (
-        "slow" if slow >= VOTES_FOR_A_VERDICT else "fast" if fast >= VOTES_FOR_A_VERDICT else "normal"
-    )
+    verdict: Verdict = "slow" if slow >= VOTES_FOR_A_VERDICT else "fast" if fast >= VOTES_FOR_A_VERDICT else "normal"
     ratio = statistics.median(c.ratio for c in compared) if compared else None
     if ratio is None:
         evidence = "not judged: that takes 3 workers on the same GPU and model within a day"

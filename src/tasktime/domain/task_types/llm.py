@@ -34,9 +34,7 @@ class LlmWorkload(Workload, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         for field in _COUNTS:
             value = getattr(self, field)
-            if not (type(value) is int and 0 <= value < 2**64) and (
-                value is not None or field not in _OPTIONAL
-            ):
+            if not (type(value) is int and 0 <= value < 2**64) and (value is not None or field not in _OPTIONAL):
                 force_setattr(self, field, checks.count(field, value))
         if self.model_switched is not None and type(self.model_switched) is not bool:
             force_setattr(self, "model_switched", checks.flag("model_switched", self.model_switched))

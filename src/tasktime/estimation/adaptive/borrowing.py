@@ -41,9 +41,7 @@ def borrow(catalog: Catalog[AdaptiveRecord], query: Query) -> Loan | None:
     neighbours = catalog.by_gpu.get((query.task_type, query.gpu), []) if query.gpu else []
     for donor in same_dtype if neighbours else ():
         if ratios := _speed_ratios(catalog, neighbours, donor):
-            return _loan(
-                donor, median(ratios), "this model on another GPU, scaled by how the two GPUs compare"
-            )
+            return _loan(donor, median(ratios), "this model on another GPU, scaled by how the two GPUs compare")
     if query.gpu in gpus:
         return _loan(gpus[query.gpu][-1], 1.0, "this model in another dtype")
     if relatives:

@@ -50,9 +50,7 @@ class Fit(Struct, array_like=True, gc=False):
         covariances *= _layout(tuple(map(bool, features))).speed_doubt
         return cls(means, covariances, [0.0] * len(DRIFTS), list(range(len(weights))))
 
-    def learn(
-        self, kind: TaskType, features: Vector, seconds: float, expected: float, spread: float
-    ) -> Vector:
+    def learn(self, kind: TaskType, features: Vector, seconds: float, expected: float, spread: float) -> Vector:
         """Take in one task and return the mixed weights.
 
         `expected` is what the last mix said of this task, and `spread` its usual absolute log error.
@@ -84,19 +82,13 @@ class Fit(Struct, array_like=True, gc=False):
         trust = [math.exp(least - loss) for loss in losses]
         total = sum(trust)
         mix = means.dot([share / total for share in trust]).tolist()
-        return (
-            _constrained(mix, covariances[:, losses.index(least)].tolist(), [])
-            if min(mix) < 0
-            else tuple(mix)
-        )
+        return _constrained(mix, covariances[:, losses.index(least)].tolist(), []) if min(mix) < 0 else tuple(mix)
 
     def straightened(self, weights: Vector, terms: int) -> Vector:
         """The linear weights that stand in best for `weights` on the jobs that have been seen."""
         if not any(weights[terms:]):
             return weights[:terms]
-        return _constrained(list(weights), self.covariances[:, 0].tolist(), list(range(terms, len(weights))))[
-            :terms
-        ]
+        return _constrained(list(weights), self.covariances[:, 0].tolist(), list(range(terms, len(weights))))[:terms]
 
     def _open_terms(self, kind: TaskType, features: Vector, seconds: float) -> None:
         """Doubt a term by what it could cost, not by its prior, which may be wrong by any factor."""
@@ -148,9 +140,7 @@ def _constrained(weights: list[float], covariance: list[float], to_zero: list[in
         if to_zero:
             term = to_zero.pop()
         else:
-            term = min(
-                [(-w * w / (covariance[i * size + i] or 1), i) for i, w in enumerate(weights) if w < 0]
-            )[1]
+            term = min([(-w * w / (covariance[i * size + i] or 1), i) for i, w in enumerate(weights) if w < 0])[1]
         links = covariance[term * size : term * size + size]
         variance = abs(links[term])
         for other, other_links in pinned:

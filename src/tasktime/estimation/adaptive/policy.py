@@ -31,7 +31,8 @@ from tasktime.estimation.workers import OUTLIER_RATIO
 SHORTEST_SECONDS, LONGEST_SECONDS = 1e-6, 1e9
 """Durations are learned within this range, which keeps their squares finite."""
 
-_Ceilings = dict[tuple[str, str, int], Vector]
+_CeilingKey = tuple[str, str, int]
+_SharedState = tuple[Caution, dict[str, Lengths], list[tuple[_CeilingKey, Vector]]]
 
 
 class AdaptivePolicy:
@@ -43,7 +44,7 @@ class AdaptivePolicy:
         self._initial = {name: untrained(settings, kind) for name, kind in TASK_TYPES.items()}
         self._lengths: dict[str, Lengths] = {}
         # Per task type, model and VRAM, the largest weights of any ready record: the cold-start floor without a scan.
-        self._ceilings: _Ceilings = {}
+        self._ceilings: dict[_CeilingKey, Vector] = {}
         self._caution = Caution.at(settings.target_miss_rate)
 
     def open(self, task_type: str, gpu: Gpu, model: Model) -> AdaptiveRecord:
@@ -95,9 +96,7 @@ class AdaptivePolicy:
         if second_chance and not self._settings.timeout_multiplier:
             # Enough to show whether the worker is merely on the slow side of its peers.
             seconds = max(seconds, OUTLIER_RATIO * predicted)
-        return Allowance(
-            predicted, seconds if bounded else max(seconds, self._settings.max_timeout_seconds), basis
-        )
+        return Allowance(predicted, seconds if bounded else max(seconds, self._settings.max_timeout_seconds), basis)
 
     def allowance_on(self, record: AdaptiveRecord, workload: Workload) -> float:
         features, bounded = self._longest(record.model, workload, beforehand=True)
@@ -107,16 +106,13 @@ class AdaptivePolicy:
         return snapshot.encode((self._caution, self._lengths, list(self._ceilings.items())))
 
     def restore(self, shared_state: bytes) -> None:
-        shape = tuple[Caution, dict[str, Lengths], list[tuple[tuple[str, str, int], Vector]]]
-        self._caution, self._lengths, ceilings = snapshot.decode(shared_state, shape)
+        self._caution, self._lengths, ceilings = snapshot.decode(shared_state, _SharedState)
         self._ceilings = dict(ceilings)
 
     def _start(self, query: Query) -> Loan | Forecast:
         return borrow(self.catalog, query) or self._initial[query.task_type]
 
-    def _learn_duration(
-        self, record: AdaptiveRecord, workload: Workload, features: Vector, seconds: float
-    ) -> None:
+    def _learn_duration(self, record: AdaptiveRecord, workload: Workload, features: Vector, seconds: float) -> None:
         kind = TASK_TYPES[record.task_type]
         if record.learned is None:
             record.margin.finished(0, None)

@@ -68,9 +68,7 @@ class AdaptiveRecord(Record, kw_only=True):
                 load = self.weights[term] + seconds - expected
                 learned.slowest_load = max(learned.slowest_load * LOAD_MEMORY, load)
         learned.last_job = features
-        learned.usual_seconds *= math.pow(
-            expected / learned.usual_seconds, 1 / min(self.samples + 1, USUAL_MEMORY)
-        )
+        learned.usual_seconds *= math.pow(expected / learned.usual_seconds, 1 / min(self.samples + 1, USUAL_MEMORY))
         learned.extent.include(features, seconds)
         self._refit(learned, kind, features, seconds, expected)
         self.margin.learn_residual(math.log(seconds / expected))
@@ -84,16 +82,15 @@ class AdaptiveRecord(Record, kw_only=True):
                 seconds += LOAD_ROOM * max(learned.slowest_load, self.weights[term]) - self.weights[term]
         return seconds + TINY_SECONDS
 
+    def has_seen(self, term: int) -> bool:
+        return self.learned is not None and self.learned.extent.most[term] > 0
+
     def linear(self) -> Vector:
         if not self.coefficients and self.learned:
-            self.coefficients = self.learned.fit.straightened(
-                self.weights, len(TASK_TYPES[self.task_type].terms)
-            )
+            self.coefficients = self.learned.fit.straightened(self.weights, len(TASK_TYPES[self.task_type].terms))
         return self.coefficients
 
-    def _refit(
-        self, learned: Learned, kind: TaskType, features: Vector, seconds: float, expected: float
-    ) -> None:
+    def _refit(self, learned: Learned, kind: TaskType, features: Vector, seconds: float, expected: float) -> None:
         weights = learned.fit.learn(kind, features, seconds, expected, self.margin.spread)
         if sum(weights) < LARGEST_WEIGHT:
             self.weights = weights
