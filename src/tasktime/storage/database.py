@@ -1,0 +1,213 @@
+"""Connections, transactions and migrations, alike on SQLite and PostgreSQL."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy import exc
+
+from tasktime.domain.errors import InvalidInput, Unavailable
+from tasktime.storage import schema
+
+LOCK_WAIT_SECONDS = 15
+_MIGRATION_LOCK = 0x7461736B  # any number that other applications are unlikely to lock
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "3",
+    "tcp_user_timeout": "10000",
+    "keepalives_idle": "5",
+    "keepalives_interval": "2",
+}
+_READ_HEAD = sa.select(schema.head)
+_LOCK_HEAD = _READ_HEAD.with_for_update()
+
+
+class Head(NamedTuple):
+    id: int
+    last_entry: int
+    newest_finished_at: float
+    epoch: int
+    """Raised by each marker. What was learned under an earlier epoch must be learned again."""
+    marker: int
+    """Entries up to here are learned in order of `finished_at`, later ones in log order."""
+    settings: str
+    last_task: int
+    alive_at: float
+    downtime: float
+
+
+class Writing:
+    """A transaction that holds the store's one write lock."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.head = Head(*connection.execute(_LOCK_HEAD).one())
+
+    def update_head(self, **changes: Any) -> None:
+        self.connection.execute(schema.head.update(), changes)
+        self.head = self.head._replace(**changes)
+
+    def mark(self) -> None:
+        """Have every replica learn the log again."""
+        self.update_head(epoch=self.head.epoch + 1, marker=self.head.last_entry)
+
+
+class Database:
+    """An open store at the newest schema. Whatever keeps the database from working raises `Unavailable`."""
+
+    def __init__(self, location: str) -> None:
+        self._url = _url(location)
+        self.is_sqlite = self._url.get_backend_name() == "sqlite"
+        self.name = (self._url.database or "") if self.is_sqlite else _without_secrets(self._url)
+        self._engine = self._sqlite_engine() if self.is_sqlite else self._postgres_engine()
+        # SQLite's own wait for its lock polls and is unfair, so this process's writers queue here.
+        self._turn = threading.Lock()
+        try:
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            if isinstance(error, exc.IntegrityError | exc.DataError):
+                raise
+            cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
+            raise Unavailable(f"the database cannot be used: {cause}") from None
+
+    @contextmanager
+    def writing(self) -> Iterator[Writing]:
+        if not self._turn.acquire(timeout=LOCK_WAIT_SECONDS):
+            raise Unavailable("the database is too busy")
+        try:
+            with self.reading() as connection:
+                if self.is_sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield Writing(connection)
+                connection.commit()
+        finally:
+            self._turn.release()
+
+    def head(self) -> Head:
+        with self.reading() as connection:
+            return Head(*connection.execute(_READ_HEAD).one())
+
+    def time(self, connection: sa.Connection) -> float:
+        """The store's own clock, so that replicas on hosts whose clocks differ agree on durations."""
+        if self.is_sqlite:
+            return time.time()
+        return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+
+    def _sqlite_engine(self) -> sa.Engine:
+        engine = sa.create_engine(
+            self._url, connect_args={"timeout": LOCK_WAIT_SECONDS}, max_overflow=-1, hide_parameters=True
+        )
+
+        @sa.event.listens_for(engine, "connect")
+        def configure(connection: Any, _: object) -> None:
+            connection.isolation_level = None  # `writing` begins transactions itself
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA journal_size_limit = 67108864")
+
+        return engine
+
+    def _postgres_engine(self) -> sa.Engine:
+        url = self._url.set(query={**_POSTGRES_DEFAULTS, **self._url.query})
+        try:
+            engine = sa.create_engine(url, pool_pre_ping=True, pool_timeout=5, hide_parameters=True)
+        except ImportError:
+            raise InvalidInput("db", "PostgreSQL needs the extra 'postgres': pip install '.[postgres]'") from None
+
+        @sa.event.listens_for(engine, "connect")
+        def configure(connection: Any, _: object) -> None:
+            # A replica that freezes while it holds the write lock must not stop the others for long.
+            connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
+            connection.execute("SET idle_in_transaction_session_timeout = '10s'")
+            connection.commit()
+
+        return engine
+
+    def _migrate(self) -> None:
+        with self.reading() as connection:
+            if self._revision(connection) == schema.REVISION:
+                return
+            from alembic import command
+            from alembic.config import Config
+
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", "tasktime.storage:migrations")
+            if self.is_sqlite:
+                _switch_to_wal(connection)
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            command.upgrade(config, "head")
+            connection.commit()
+
+    def _revision(self, connection: sa.Connection) -> str | None:
+        try:
+            tables = set(sa.inspect(connection).get_table_names())
+        except exc.DatabaseError as error:
+            if "not a database" not in str(error.orig):
+                raise
+            raise InvalidInput("db", f"{self.name} is not a SQLite database; name another file") from None
+        if "alembic_version" not in tables:
+            if clash := tables & set(schema.metadata.tables):
+                raise InvalidInput("db", f"{self.name} has another program's table {min(clash)!r}; use an empty one")
+            return None
+        revision = str(connection.exec_driver_sql("SELECT max(version_num) FROM alembic_version").scalar())
+        if not (len(revision) == 4 and revision.isdigit() and revision <= schema.REVISION):
+            raise InvalidInput(
+                "db",
+                f"{self.name} has schema {revision!r}, from a newer release of tasktime or from another program. "
+                f"This release knows {schema.REVISION!r} and has changed nothing. Upgrade tasktime",
+            )
+        return revision
+
+
+def exists(location: str) -> bool:
+    """False only for a SQLite file that has yet to be made."""
+    url = _url(location)
+    return url.get_backend_name() != "sqlite" or Path(url.database or "").exists()
+
+
+def _switch_to_wal(connection: sa.Connection) -> None:
+    """SQLite does not wait for this lock, and several processes may start on a new file together."""
+    for _ in range(50):
+        try:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+        except exc.OperationalError as error:
+            if "locked" not in str(error.orig):
+                raise
+            time.sleep(0.1)
+        else:
+            return
+
+
+def _url(location: str) -> sa.URL:
+    try:
+        url = sa.make_url(location) if "://" in location else sa.URL.create("sqlite", database=location)
+    except (exc.ArgumentError, ValueError):
+        url = None
+    if url and url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    if url is None or url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise InvalidInput("db", "must be a file's path, or a URL such as postgresql://user@host/database")
+    path = Path(url.database or "").expanduser()
+    if path.is_dir() or not path.parent.is_dir():
+        raise InvalidInput("db", f"{path} must be a file in a folder that exists")
+    return url.set(database=str(path))
+
+
+def _without_secrets(url: sa.URL) -> str:
+    return url.set(drivername="postgresql", query={}).render_as_string(hide_password=True)

@@ -1,0 +1,1 @@
+"""Alembic migrations. A released one is never edited; a change of schema is a new file."""

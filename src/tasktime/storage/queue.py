@@ -1,0 +1,199 @@
+"""The task queue: each call applies one transition, and commits it together with the sample that it yields."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from tasktime.domain.errors import Conflict, InvalidInput, NotFound
+from tasktime.domain.sample import Sample
+from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.storage import log
+from tasktime.storage.database import Database, Writing
+from tasktime.storage.task_rows import TaskRows
+from tasktime.tasks import transitions
+from tasktime.tasks.task import TERMINAL, Moment, Offer, Order, Run, Task
+from tasktime.tasks.transitions import Step
+
+HEARTBEAT_SECONDS = 0.4
+OUTAGE_SECONDS = 1.5
+"""A silence this long, from all replicas together, is downtime."""
+UNKNOWN_TASK = "no task has this id; finished tasks are removed after task_retention_seconds"
+_BATCH = 200
+
+Transition = Callable[[Task, Moment], Step]
+logger = logging.getLogger(__name__)
+
+
+class TaskQueue:
+    """`estimator` gives the current estimator. `on_append` hears of the log's last entry after each new sample."""
+
+    def __init__(
+        self,
+        database: Database,
+        estimator: Callable[[], LogEstimator],
+        *,
+        on_append: Callable[[int], None] = lambda entry: None,
+        clock: Callable[[sa.Connection], float] | None = None,
+    ) -> None:
+        self._database, self._estimator, self._on_append = database, estimator, on_append
+        self._clock = clock or database.time
+
+    def create(self, order: Order) -> tuple[Task, Moment]:
+        estimator = self._estimator()
+        quote = estimator.quote(order.model, order.workload, fee=order.fee, gpu=order.gpu, min_vram=order.min_vram)
+        with self._session() as session:
+            task = session.rows.get(order.task_id)
+            if task is None:
+                task = transitions.create(order, quote, session.now, estimator.settings)
+                session.writing.update_head(last_task=session.writing.head.last_task + 1)
+                session.rows.insert(task, session.writing.head.last_task)
+            elif task.order != order:
+                raise Conflict("another task has this task_id")
+            return task, session.now
+
+    def start(self, task_id: str, offer: Offer) -> tuple[Task, Moment]:
+        with self._session() as session:
+            return self._start(session, session.current(task_id), offer), session.now
+
+    def claim(self, offer: Offer) -> tuple[Task | None, Moment]:
+        with self._session() as session:
+            if task := session.rows.claimed_by(offer):
+                return session.apply(task, transitions.expire), session.now
+            while task := session.rows.best_for(offer):
+                if session.apply(task, transitions.expire) is task:
+                    return self._start(session, task, offer), session.now
+            return None, session.now
+
+    def advance(self, task_id: str, transition: Transition) -> tuple[Task, Moment]:
+        with self._session() as session:
+            before = session.current(task_id)
+            task = session.apply(before, transition)
+            if task is not before and task.status == "succeeded":
+                task = session.settle_group(task)
+            return task, session.now
+
+    def sweep(self) -> None:
+        """Show that the service is up, and apply the deadlines that have passed. Call it every 0.25 s."""
+        with self._database.reading() as connection:
+            more = TaskRows(connection).any_open()
+        while more:
+            with self._session() as session:
+                due = session.rows.due_before(session.now.uptime, _BATCH)
+                for task in due:
+                    session.apply(task, transitions.expire)
+            more = len(due) == _BATCH
+
+    def remove_ended(self, older_than_seconds: float) -> None:
+        with self._database.reading() as connection:
+            cutoff = self._clock(connection) - older_than_seconds
+            more = TaskRows(connection).any_ended_before(cutoff)
+        while more:
+            with self._session() as session:
+                more = session.rows.remove_ended_before(cutoff, 5 * _BATCH) == 5 * _BATCH
+
+    @contextmanager
+    def reading(self) -> Iterator[tuple[TaskRows, Moment]]:
+        downtime = self._database.head().downtime
+        with self._database.reading() as connection:
+            yield TaskRows(connection), Moment(self._clock(connection), downtime)
+
+    def _start(self, session: "_Session", task: Task, offer: Offer) -> Task:
+        estimator, order = self._estimator(), task.order
+        settings = estimator.settings
+        switched = transitions.switches_model(order, offer, session.rows.previous_models(offer.worker), settings.policy)
+        job = order.workload._with_switch(switched)
+        deadline = estimator.deadline(order.model, job, gpu=offer.gpu, worker=offer.worker, min_vram=order.min_vram)
+        run = Run(
+            worker=offer.worker,
+            gpu=offer.gpu,
+            started=session.now,
+            model_switched=switched,
+            timeout_seconds=deadline.timeout_seconds,
+            expected_seconds=estimator.estimate(order.model, job, gpu=offer.gpu).typical_seconds,
+            limit_seconds=max(
+                deadline.timeout_seconds, 0 if settings.enforce_deadlines else settings.max_timeout_seconds
+            ),
+            request_id=offer.request_id,
+        )
+        started = session.apply(task, lambda task, _: transitions.start(task, run))
+        if started is not task:
+            session.rows.remember_models(offer.worker, order.models(), session.now.wall)
+        return started
+
+    @contextmanager
+    def _session(self) -> Iterator["_Session"]:
+        refusal = None
+        with self._database.writing() as writing:
+            session = _Session(writing, self._clock(writing.connection))
+            try:
+                yield session
+            except (Conflict, InvalidInput, NotFound) as error:
+                refusal = error  # an expiry that was applied on the way must still be committed
+            appended = log.append(writing, self._with_room(session.samples)) if session.samples else 0
+        if appended:
+            self._on_append(writing.head.last_entry)
+        if refusal:
+            raise refusal
+
+    def _with_room(self, samples: list[Sample]) -> list[Sample]:
+        """A limit on what is learned must not stop a task from ending."""
+        kept = []
+        for sample in samples:
+            try:
+                self._estimator().check_room([sample])
+            except InvalidInput as error:
+                logger.warning("A task was not learned from: %s", error)
+            else:
+                kept.append(sample)
+        return kept
+
+
+class _Session:
+    """One locked transaction at one moment."""
+
+    def __init__(self, writing: Writing, wall: float) -> None:
+        silence = wall - writing.head.alive_at
+        if abs(silence) > HEARTBEAT_SECONDS:
+            # A clock that is set back is treated alike, so that deadlines keep their distance.
+            outage = silence if abs(silence) > OUTAGE_SECONDS and writing.head.alive_at else 0
+            writing.update_head(alive_at=wall, downtime=writing.head.downtime + outage)
+        self.writing, self.rows = writing, TaskRows(writing.connection)
+        self.now = Moment(wall, writing.head.downtime)
+        self.samples: list[Sample] = []
+
+    def current(self, task_id: str) -> Task:
+        if task := self.rows.get(task_id):
+            return self.apply(task, transitions.expire)
+        raise NotFound(UNKNOWN_TASK)
+
+    def apply(self, task: Task, transition: Transition) -> Task:
+        step = transition(task, self.now)
+        after = step.task
+        if after is task:
+            return task
+        self.rows.update(task, after)
+        if step.sample:
+            self.samples.append(step.sample)
+        if after.overran and not task.overran:
+            self.rows.count_outcome("overran")
+        if after.status in TERMINAL and task.status not in TERMINAL:
+            self.rows.count_outcome(after.reason or after.status)
+            if after.status == "succeeded" and not (after.sampled or after.awaits_tokens):
+                logger.warning(
+                    "A task succeeded but teaches nothing: it has no completion_tokens, or ran through an outage",
+                    extra={"task_id": task.order.task_id},
+                )
+        return after
+
+    def settle_group(self, task: Task) -> Task:
+        """Pass a verified result's token count to the duplicates of the same score, whichever came first."""
+        if not (task.order.group_id and task.score):
+            return task
+        twins = [twin for twin in self.rows.group(task.order.group_id) if twin.score == task.score]
+        tokens = next((twin.completion_tokens for twin in twins if twin.completion_tokens is not None), None)
+        if tokens is None:
+            return task
+        settled = [self.apply(twin, lambda twin, _: transitions.share_tokens(twin, tokens)) for twin in twins]
+        return next(twin for twin in settled if twin.order.task_id == task.order.task_id)

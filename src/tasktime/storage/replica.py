@@ -1,0 +1,86 @@
+"""An estimator in memory that follows the log."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tasktime.domain.sample import Sample
+from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.storage import log, snapshots
+from tasktime.storage.database import Database, Head
+from tasktime.storage.stored_settings import changes, local_only, settings_of
+
+SNAPSHOT_EVERY = 5000
+"""Entries between snapshots; with more records than that, as many entries as records."""
+
+
+class Replica:
+    """Any thread may read `estimator`. One thread at a time may call the methods.
+
+    `pause` is called between small steps of long work, to let other threads run or to report progress.
+    """
+
+    def __init__(self, database: Database, given: Mapping[str, Any], pause: Callable[[], None] = lambda: None) -> None:
+        self._database, self._local, self._pause = database, local_only(given), pause
+        self.estimator = LogEstimator(settings_of(database.head(), self._local))
+        self.epoch = -1
+        self.entry = 0
+        """The last entry learned."""
+        self.revision = 0
+        """Changes whenever an answer may have."""
+        self._unsaved = 0
+
+    def catch_up(self, head: Head) -> None:
+        """Learn the log as far as `head`. After a marker, the old estimator answers until the new one is whole."""
+        if head.epoch != self.epoch or head.last_entry < self.entry:
+            self._rebuild(head)
+            return
+        for reach, page in log.tail(self._database, self.entry, head.last_entry):
+            self._learn(self.estimator, page)
+            self.entry = reach
+            self.revision += 1
+
+    def save(self, *, at_least: int | None = None) -> None:
+        """Write a snapshot if enough has been learned since the last."""
+        if self._unsaved >= (at_least or max(SNAPSHOT_EVERY, self.estimator.record_count)):
+            self._unsaved = 0
+            snapshots.save(self._database, self.estimator, self.epoch, self.entry, self._pause)
+
+    def _rebuild(self, head: Head) -> None:
+        settings = settings_of(head, self._local)
+        saved = snapshots.load(self._database, head, settings)
+        estimator, entry = saved or (LogEstimator(settings), head.marker)
+        for page in () if saved else log.history(self._database, head):
+            if self._database.head().epoch != head.epoch:
+                return  # another marker has come, so this work is out of date
+            self._learn(estimator, page)
+        through = max(entry, head.last_entry)
+        for _, page in log.tail(self._database, entry, through):
+            self._learn(estimator, page)
+        self.estimator, self.epoch, self.entry = estimator, head.epoch, through
+        self.revision += 1
+
+    def _learn(self, estimator: LogEstimator, page: list[Sample]) -> None:
+        for sample in page:
+            estimator.learn(sample)
+            self._pause()
+        self._unsaved += len(page)
+
+
+def caught_up(database: Database, given: Mapping[str, Any], pause: Callable[[], None] = lambda: None) -> Replica:
+    replica = Replica(database, given, pause)
+    replica.catch_up(database.head())
+    while replica.epoch < 0:
+        replica.catch_up(database.head())
+    return replica
+
+
+def learned(database: Database, given: Mapping[str, Any], pause: Callable[[], None]) -> LogEstimator:
+    """What the log teaches. Settings that differ from the store's apply to this answer alone."""
+    head = database.head()
+    if not changes(head, given):
+        return caught_up(database, given, pause).estimator
+    estimator = LogEstimator(settings_of(head, given))
+    for sample in log.in_learning_order(database):
+        estimator.learn(sample)
+        pause()
+    return estimator

@@ -1,0 +1,51 @@
+"""Snapshots only shorten start-up. One that is damaged or outdated is ignored, and the log is replayed."""
+
+import hashlib
+import logging
+import zlib
+from collections.abc import Callable
+
+import sqlalchemy as sa
+
+from tasktime.domain.settings import Settings
+from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.estimation.snapshot import ALGORITHM_VERSION
+from tasktime.storage.database import Database, Head
+from tasktime.storage.schema import snapshots as table
+
+logger = logging.getLogger(__name__)
+
+
+def load(database: Database, head: Head, settings: Settings) -> tuple[LogEstimator, int] | None:
+    """The saved estimator and the last entry that it has learned."""
+    query = sa.select(table).where(table.c.algorithm_version == ALGORITHM_VERSION, table.c.epoch == head.epoch)
+    with database.reading() as connection:
+        row = connection.execute(query).first()
+    if row is None:
+        return None
+    try:
+        if row.checksum != _checksum(row.epoch, row.entry, row.body):
+            raise ValueError("its checksum is wrong")
+        return LogEstimator.restored(settings, zlib.decompress(row.body).splitlines()), row.entry
+    except (ValueError, TypeError, zlib.error, StopIteration) as error:
+        logger.warning("The snapshot is damaged, so the log is replayed in its place: %s", error)
+        return None
+
+
+def save(database: Database, estimator: LogEstimator, epoch: int, entry: int, pause: Callable[[], None]) -> None:
+    compressor, parts = zlib.compressobj(1), []
+    for line in estimator.dump():
+        parts.append(compressor.compress(line + b"\n"))
+        pause()
+    body = b"".join([*parts, compressor.flush()])
+    row = {"epoch": epoch, "entry": entry, "checksum": _checksum(epoch, entry, body), "body": body}
+    with database.writing() as writing:
+        if writing.head.epoch == epoch:
+            writing.connection.execute(table.delete())
+            writing.connection.execute(table.insert(), row | {"algorithm_version": ALGORITHM_VERSION})
+
+
+def _checksum(epoch: int, entry: int, body: bytes) -> str:
+    digest = hashlib.sha256(f"{epoch} {entry} ".encode())
+    digest.update(body)
+    return digest.hexdigest()
