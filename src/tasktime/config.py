@@ -1,0 +1,136 @@
+"""Where settings come from: flags, then `TASKTIME_*` variables, then `tasktime.toml`."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tasktime.domain import checks
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.settings import Settings
+from tasktime.sources.defaults import Endpoint
+
+PREFIX = "TASKTIME_"
+FILE_NAME = "tasktime.toml"
+TOKENS = ("token", "read_token", "worker_token")
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    """How one process runs. None of this is kept in the store."""
+
+    db: Annotated[str, Meta(description="A SQLite file, or postgresql://user@host/database")] = "tasktime.db"
+    host: Annotated[str, Meta(description="Address to listen on; any but loopback needs a token")] = "127.0.0.1"
+    port: Annotated[int, Meta(description="Port to listen on", ge=1, le=65_535)] = 8765
+    workers: Annotated[int, Meta(description="Server processes", ge=1, le=256)] = 1
+    token: Annotated[str | None, Meta(description="Allows everything")] = None
+    read_token: Annotated[str | None, Meta(description="Allows whatever changes nothing")] = None
+    worker_token: Annotated[str | None, Meta(description="Allows claim, start, score, upload and fail")] = None
+    max_body_bytes: Annotated[int, Meta(description="Largest request body, also once unpacked", ge=1)] = 32 * 2**20
+    max_batch_samples: Annotated[int, Meta(description="Most samples in one request", ge=1)] = 10_000
+    task_retention_seconds: Annotated[float, Meta(description="How long finished tasks are kept", ge=0)] = 604_800
+    keep_samples_per_record: Annotated[
+        Annotated[int, Meta(ge=1)] | None,
+        Meta(description="Keep only this many of each record's newest samples"),
+    ] = None
+    endpoints: Annotated[
+        dict[str, Endpoint], Meta(description="The GPU and worker behind each inference server's address")
+    ] = {}
+    url: Annotated[str | None, Meta(description="The service that the client and the LiteLLM callback call")] = None
+
+    def __post_init__(self) -> None:
+        tokens = {name: token for name in TOKENS if (token := getattr(self, name))}
+        for name, token in tokens.items():
+            if not (checks.name(name, token).isascii() and token.isprintable()) or token != token.strip():
+                raise InvalidInput(name, "must be printable ASCII with no space at either end")
+        if tokens and not self.token:
+            raise InvalidInput("token", f"must be set as well, or {min(tokens)} would protect nothing")
+        if len(set(tokens.values())) < len(tokens):
+            raise InvalidInput("token", "token, read_token and worker_token must all differ")
+
+    def __repr__(self) -> str:
+        return "Options(…)"  # it holds secrets
+
+
+class Config(Struct, frozen=True):
+    options: Options
+    settings: dict[str, Any]
+    """The `Settings` that were given. The store supplies the rest."""
+
+
+class Setting(NamedTuple):
+    type: Any
+    default: Any
+    help: str
+
+
+def _describe(struct: type[Struct]) -> dict[str, Setting]:
+    return {
+        field.name: Setting(
+            field.type,
+            {} if field.default is msgspec.NODEFAULT else field.default,
+            get_args(field.type)[1].description,
+        )
+        for field in msgspec.structs.fields(struct)
+    }
+
+
+SETTINGS = _describe(Settings)
+OPTIONS = _describe(Options)
+_ALL = SETTINGS | OPTIONS
+
+
+def load(flags: Mapping[str, str], environment: Mapping[str, str], file: Path | None = None) -> Config:
+    """An unknown or invalid setting raises `InvalidInput` with its name and where it was found."""
+    path = file or Path(environment.get(PREFIX + "CONFIG") or FILE_NAME)
+    from_file = _read(path) if path != Path(FILE_NAME) or file or path.exists() else {}
+    found: dict[str, tuple[Any, str]] = {name: (value, f"{name} in {path}") for name, value in from_file.items()}
+    for variable, text in environment.items():
+        if variable.startswith(PREFIX) and variable != PREFIX + "CONFIG" and text:
+            found[variable.removeprefix(PREFIX).lower()] = text, variable
+    found |= {name: (text, "--" + name.replace("_", "-")) for name, text in flags.items()}
+    values = {name: _converted(name, value, origin) for name, (value, origin) in found.items()}
+    settings = {name: value for name, value in values.items() if name in SETTINGS}
+    try:
+        # The store may hold the other clamp, so here each is checked by itself.
+        Settings(**{"min_timeout_seconds": 0, "max_timeout_seconds": 1e300, **settings})
+        return Config(Options(**{name: value for name, value in values.items() if name in OPTIONS}), settings)
+    except InvalidInput as error:
+        _, origin = found.get(error.field_name.partition(".")[0], (None, PREFIX + error.field_name.upper()))
+        raise InvalidInput(error.field_name, f"{error.message} (see {origin})") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise InvalidInput(str(path), error.strerror or "cannot be read") from None
+    except ValueError as error:
+        raise InvalidInput(str(path), f"must be TOML in UTF-8: {error}") from None
+
+
+def _converted(name: str, value: object, origin: str) -> Any:
+    if name not in _ALL:
+        hint = "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(name, _ALL, n=1))
+        raise InvalidInput(origin, f"unknown setting {name}{hint}")
+    setting = _ALL[name]
+    try:
+        if isinstance(value, str):
+            value = _from_text(value, setting)
+        return msgspec.convert(value, setting.type, strict=False)
+    except ValueError as error:
+        raise InvalidInput(name, f"{str(error).replace('`', '')} (see {origin})") from None
+
+
+def _from_text(text: str, setting: Setting) -> object:
+    if isinstance(setting.default, dict):
+        return json.loads(text)
+    if isinstance(setting.default, bool):
+        return {"yes": True, "on": True, "no": False, "off": False}.get(text.lower(), text)
+    if str in (kind := get_args(setting.type)[0], *get_args(kind)):
+        return text
+    return None if text.lower() == "none" else "0" + text if text.startswith(".") else text

@@ -1,0 +1,1 @@
+"""Timings from outside: one reader per format, and the probe."""

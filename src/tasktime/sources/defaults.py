@@ -1,0 +1,82 @@
+"""Filling in what a format lacks, from flags and from the `endpoints` setting."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.identity import Gpu
+from tasktime.domain.sample import Sample
+from tasktime.domain.task_types import task_type_named
+from tasktime.sources.rows import FAILED, Row, Skip
+from tasktime.vocabulary import read_sample
+
+ANY_ENDPOINT = "*"
+
+
+class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
+    """What stands behind an inference server's address."""
+
+    gpu_name: str
+    gpu_vram: int
+    worker: str | None = None
+
+    def __post_init__(self) -> None:
+        Gpu(self.gpu_name, self.gpu_vram)
+
+
+class Defaults:
+    """`spelling` is how the user gives a missing field, with `{field}` and `{flag}` for its two forms."""
+
+    def __init__(
+        self, fields: Mapping[str, Any], endpoints: Mapping[str, Endpoint], spelling: str = "--{flag}"
+    ) -> None:
+        self._fields = {name: value for name, value in fields.items() if value is not None}
+        self._endpoints = {_address(name): asdict(endpoint) for name, endpoint in endpoints.items()}
+        self._spelling = spelling
+
+    def behind(self, *names: str | None) -> dict[str, Any]:
+        """The fields for a server that goes by any of these names."""
+        known = (self._endpoints.get(_address(name)) for name in names if name)
+        if endpoint := next(filter(None, known), None):
+            return self._fields | _given(endpoint)
+        return _given(self._endpoints.get(ANY_ENDPOINT, {})) | self._fields
+
+    def sample(self, row: Row) -> Sample | Skip:
+        fields = _given(row.guesses) | self.behind(*row.endpoints) | _given(row.fields)
+        try:
+            if fields.get("status") != "failed":
+                self._require(fields, row)
+            return read_sample(fields) or Skip(row.line, FAILED, bad=False)
+        except InvalidInput as error:
+            reason, _, value = (
+                str(error).partition(", not ") if "number, not" in error.message else (str(error), "", "")
+            )
+            return Skip(row.line, reason, example=value)
+
+    def _require(self, fields: dict[str, Any], row: Row) -> None:
+        kind = task_type_named(fields.setdefault("task_type", "llm"))
+        needed = ["gpu_name", "gpu_vram"]
+        if "task_args" not in fields:
+            # The defaults of task arguments, such as six images, would misread a file in silence.
+            needed += ["model", *(() if kind.generates_text else kind.workload.__struct_fields__)]
+        if missing := [name for name in needed if name not in fields]:
+            spelt = (self._spelling.format(field=name, flag=name.replace("_", "-")) for name in missing)
+            ways = ", ".join(dict.fromkeys(spelt))
+            mapping = ", or list the server under [endpoints]" if any(row.endpoints) and "gpu" in missing[0] else ""
+            raise InvalidInput("", f"no {', '.join(missing)}: give {ways}{mapping}")
+
+
+def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _address(name: str) -> str:
+    """`http://Box:11434/v1` and `box:11434` are one server."""
+    with suppress(ValueError):
+        name = urlsplit(name).netloc.rpartition("@")[2] if "://" in name else name
+    return name.lower().rstrip("/")

@@ -1,0 +1,62 @@
+"""Responses of llama.cpp's server, which carry `timings`."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each, has_keys
+
+
+class Timings(Struct):
+    prompt_n: int
+    """The tokens that were processed, so without cached ones: the work that the time was spent on."""
+    prompt_ms: float
+    predicted_n: int
+    predicted_ms: float
+
+
+class Choice(Struct):
+    finish_reason: str | None = None
+
+
+class Response(Struct):
+    id: str | None = None
+    object: str = ""
+    model: str | None = None
+    created: float | None = None
+    timings: Timings | None = None
+    choices: list[Choice] = []
+    stop: bool = True
+    error: Any = None
+
+
+def recognises(value: Any) -> bool:
+    return has_keys(value, "timings") and has_keys(value["timings"], "predicted_ms")
+
+
+def read(documents: Iterable[Document | Skip]) -> Iterator[Item]:
+    return each(documents, Response, _rows)
+
+
+def _rows(line: int, response: Response) -> Iterator[Item]:
+    is_chunk = response.object.endswith("chunk")
+    reason = response.choices[0].finish_reason if response.choices else "none to give"
+    if response.error:
+        yield Skip(line, FAILED, bad=False)
+    elif not response.stop or (is_chunk and not (reason and response.timings)):
+        return  # part of a stream; with `timings_per_token` each part has the timings so far
+    elif not (timings := response.timings):
+        yield Skip(line, "no timings in this response")
+    else:
+        fields = {
+            "sample_id": response.id,
+            "model": response.model,
+            "duration_seconds": (timings.prompt_ms + timings.predicted_ms) / 1000,
+            "input_tokens": timings.prompt_n,
+            "completion_tokens": timings.predicted_n,
+            "max_new_tokens": timings.predicted_n if reason == "length" else None,
+            "model_switched": False,  # the timings never include a load
+            "finished_at": response.created,
+        }
+        yield Row(line, fields)

@@ -1,0 +1,139 @@
+"""The two kinds of server that the probe talks to: Ollama, and any that is OpenAI-compatible."""
+
+import base64
+import io
+import random
+import time
+from typing import Any, TypeVar
+
+import httpx
+import msgspec
+from msgspec import Struct
+
+from tasktime.domain.errors import InvalidInput, Unavailable
+from tasktime.sources.formats import ollama, vllm
+
+T = TypeVar("T")
+
+
+class OutOfTime(Exception):
+    """The time budget ran out during a request."""
+
+
+class Request(Struct, frozen=True):
+    prompt: str
+    max_tokens: int
+    image_sides: tuple[int, ...]
+
+
+class Reply(Struct, frozen=True):
+    seconds: float
+    input_tokens: int
+    completion_tokens: int
+    loaded: bool | None
+    """Whether the server had to load the model, where it says."""
+
+
+class _Listed(Struct):
+    name: str = ""
+    id: str = ""
+
+
+class _Models(Struct):
+    models: list[_Listed] = []
+    data: list[_Listed] = []
+
+
+class _Completion(Struct):
+    usage: vllm.Usage
+
+
+class InferenceServer:
+    """A URL that ends in `/v1` is used as OpenAI-compatible. Any other is first tried as Ollama."""
+
+    def __init__(self, url: str, api_key: str | None) -> None:
+        if not url.startswith(("http://", "https://")):
+            raise InvalidInput("URL", "must start with http:// or https://, as in http://127.0.0.1:11434")
+        root = url.rstrip("/")
+        try:
+            headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+            self._http = httpx.Client(base_url=root.removesuffix("/v1"), headers=headers)
+        except (httpx.InvalidURL, ValueError) as error:
+            raise InvalidInput("URL", str(error)) from None
+        self.is_ollama = not root.endswith("/v1") and self._send("GET", "/api/version", 10).is_success
+        self._forces_length = True
+
+    def close(self) -> None:
+        self._http.close()
+
+    def models(self) -> list[str]:
+        listing = _decoded(self._send("GET", "/api/tags" if self.is_ollama else "/v1/models", 10), _Models)
+        return [model.id or model.name for model in listing.data or listing.models]
+
+    def generate(self, model: str, request: Request, timeout: float) -> Reply:
+        images = [_image(side) for side in request.image_sides]
+        body = {"model": model, "stream": False}
+        try:
+            if self.is_ollama:
+                return self._ask_ollama(body, request, images, timeout)
+            return self._ask_openai(body, request, images, timeout)
+        except Unavailable as error:
+            if isinstance(error.__cause__, httpx.TimeoutException):
+                raise OutOfTime from None
+            raise
+
+    def _ask_ollama(self, body: dict[str, Any], request: Request, images: list[str], timeout: float) -> Reply:
+        body |= {
+            "messages": [{"role": "user", "content": request.prompt, "images": images}],
+            "options": {"num_predict": request.max_tokens},
+        }
+        started = time.perf_counter()
+        done = _decoded(self._send("POST", "/api/chat", timeout, body), ollama.Response)
+        loaded = done.load_duration > ollama.LOAD_SECONDS * 1e9
+        return Reply(time.perf_counter() - started, done.prompt_eval_count, done.eval_count, loaded)
+
+    def _ask_openai(self, body: dict[str, Any], request: Request, images: list[str], timeout: float) -> Reply:
+        blocks = [{"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{data}"}} for data in images]
+        content = [{"type": "text", "text": request.prompt}, *blocks] if images else request.prompt
+        body |= {"messages": [{"role": "user", "content": content}], "max_tokens": request.max_tokens}
+        started = time.perf_counter()
+        # vLLM and llama.cpp then use the whole budget. A strict server refuses the extra field.
+        response = self._send(
+            "POST",
+            "/v1/chat/completions",
+            timeout,
+            body | ({"ignore_eos": True} if self._forces_length else {}),
+        )
+        if response.status_code in (400, 422) and self._forces_length:
+            self._forces_length = False
+            return self._ask_openai(body, request, images, timeout)
+        usage = _decoded(response, _Completion).usage
+        return Reply(time.perf_counter() - started, usage.prompt_tokens, usage.output or 0, None)
+
+    def _send(self, method: str, path: str, timeout: float, body: object = None) -> httpx.Response:
+        try:
+            return self._http.request(method, path, json=body, timeout=timeout)
+        except httpx.HTTPError as error:
+            raise Unavailable(f"the server does not answer ({error}); check the URL and that it is running") from error
+
+
+def _decoded(response: httpx.Response, shape: type[T]) -> T:
+    path = response.request.url.path
+    if not response.is_success:
+        hint = "; set OPENAI_API_KEY" if response.status_code in (401, 403) else ""
+        raise InvalidInput("URL", f"{path} answered {response.status_code}: {response.text[:200].strip()}{hint}")
+    try:
+        return msgspec.json.decode(response.content, type=shape)
+    except msgspec.DecodeError as error:
+        raise InvalidInput(
+            "URL", f"{path} did not answer as Ollama or an OpenAI-compatible server does: {error}"
+        ) from None
+
+
+def _image(side: int) -> str:
+    """Each is different, so that no cache of image encodings helps."""
+    from PIL import Image
+
+    out = io.BytesIO()
+    Image.frombytes("RGB", (16, 16), random.randbytes(768)).resize((side, side)).save(out, "JPEG")
+    return base64.b64encode(out.getvalue()).decode()
