@@ -1,0 +1,86 @@
+"""Sending samples in the background, so that a job never waits for the service."""
+
+import atexit
+import logging
+import os
+import threading
+import time
+from collections import deque
+from contextlib import suppress
+
+from tasktime.client.transport import Transport
+from tasktime.domain.errors import InvalidInput, Unavailable
+from tasktime.domain.sample import Sample
+from tasktime.vocabulary import sample_fields
+from tasktime.wire import Receipt
+
+SAMPLES_KEPT = 10_000
+"""While the service is away. Beyond this the oldest are dropped."""
+_BATCH = 500
+_RETRY_SECONDS = 2.0
+_ATTEMPT_SECONDS = 3.0
+
+logger = logging.getLogger("tasktime.client")
+
+
+class Reporter:
+    """Each sample must have an id, so that sending it twice is harmless."""
+
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._process: int | None = None
+        self._waiting = deque[Sample](maxlen=SAMPLES_KEPT)
+        self._news, self._sending = threading.Event(), threading.Lock()
+        self._closed = False
+
+    def add(self, sample: Sample) -> None:
+        if self._process != os.getpid():  # first use, or a forked child, which has no threads
+            self._process, self._news, self._sending = os.getpid(), threading.Event(), threading.Lock()
+            threading.Thread(target=self._run, name="tasktime-reporter", daemon=True).start()
+            atexit.register(self.close)
+        self._waiting.append(sample)
+        self._news.set()
+
+    def close(self) -> None:
+        """Try once more to send what is waiting."""
+        if not self._closed:
+            self._closed = True
+            self._news.set()
+            atexit.unregister(self.close)
+            with suppress(Unavailable):
+                self._drain()
+
+    def _run(self) -> None:
+        warned = False
+        while self._news.wait() and not self._closed:
+            self._news.clear()
+            try:
+                self._drain()
+                warned = False
+            except Unavailable as error:
+                if not warned:
+                    logger.warning("Timings are kept and will be sent later: %s", error)
+                warned = True
+                time.sleep(_RETRY_SECONDS)
+                self._news.set()
+
+    def _drain(self) -> None:
+        with self._sending:
+            while self._waiting:
+                batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), _BATCH))]
+                try:
+                    self._send(batch)
+                except Unavailable:
+                    self._waiting.extendleft(reversed(batch[: SAMPLES_KEPT - len(self._waiting)]))
+                    raise
+
+    def _send(self, batch: list[Sample]) -> None:
+        try:
+            body = [sample_fields(sample) for sample in batch]
+            self._transport.call("POST", "/v2/samples", Receipt, body=body, at_once_within=_ATTEMPT_SECONDS)
+        except (InvalidInput, PermissionError, LookupError) as error:
+            if len(batch) > 1 and isinstance(error, InvalidInput):  # one bad sample must not cost the others
+                self._send(batch[: len(batch) // 2])
+                self._send(batch[len(batch) // 2 :])
+            else:
+                logger.warning("%d timing(s) were refused and dropped: %s", len(batch), error)

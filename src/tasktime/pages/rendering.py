@@ -1,0 +1,40 @@
+"""Templates. Every value is escaped unless it is `Markup`."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tasktime.domain.answers import RecordSummary
+from tasktime.domain.task_types import TASK_TYPES
+from tasktime.pages import charts, units
+from tasktime.vocabulary import WORKLOAD_FIELDS, gpu_fields, model_fields
+
+
+def _record_link(record: RecordSummary) -> str:
+    fields = {"task_type": record.task_type, **gpu_fields(record.gpu), **model_fields(record.model)}
+    return "record?" + urlencode({name: value for name, value in fields.items() if value})
+
+
+_environment = Environment(
+    loader=PackageLoader("tasktime.pages"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_environment.filters |= {
+    "number": units.number,
+    "duration": units.duration,
+    "percent": units.percent,
+    "counted": units.counted,
+    "speeds": units.speeds,
+    "in_words": units.in_words,
+    "record_link": _record_link,
+    "grouped": "{:,}".format,
+}
+_environment.globals |= {"charts": charts, "task_types": TASK_TYPES, "workload_fields": WORKLOAD_FIELDS}
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment.get_template(template).render(values)

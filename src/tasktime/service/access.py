@@ -1,0 +1,83 @@
+"""Who may call what. A route that names no `Access` needs the full token."""
+
+import hashlib
+import hmac
+import ipaddress
+from enum import Enum
+from typing import Any
+from urllib.parse import urlsplit
+
+from litestar.connection import ASGIConnection
+from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
+from litestar.handlers import BaseRouteHandler
+
+from tasktime.config import Options
+
+COOKIE = "tasktime_dashboard"
+
+
+class Access(Enum):
+    """Each value names the lesser token that also opens the route."""
+
+    PUBLIC = "public"
+    READ = "read_token"
+    WORK = "worker_token"
+    FULL = "token"
+
+
+def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler, options: Options) -> None:
+    access = handler.opt.get("access", Access.FULL)
+    if access is Access.PUBLIC:
+        return
+    if not options.token:
+        _require_local(connection)
+        return
+    scheme, _, presented = connection.headers.get("authorization", "").partition(" ")
+    held = token_named(presented.strip(), options) if scheme.lower() == "bearer" else None
+    if held is None and handler.opt.get("page"):
+        held = _signed_in_as(connection.cookies.get(COOKIE, ""), options)
+    if held is None:
+        raise NotAuthorizedException("send the header Authorization: Bearer TOKEN")
+    if held not in (Access.FULL, access):
+        raise PermissionDeniedException(f"the {held.value.replace('_', ' ')} does not allow this call")
+
+
+def token_named(presented: str, options: Options) -> Access | None:
+    """Every token is compared, as a digest, so that the time taken tells nothing of any."""
+    digest = hashlib.sha256(presented.encode("utf-8", "replace")).digest()
+    matches = [
+        access
+        for access in (Access.FULL, Access.READ, Access.WORK)
+        if (token := getattr(options, access.value))
+        and hmac.compare_digest(digest, hashlib.sha256(token.encode()).digest())
+    ]
+    return matches[0] if matches else None
+
+
+def cookie_for(token: str) -> str:
+    """Opens the dashboard and nothing else, and does not give the token away."""
+    return hmac.new(token.encode(), b"tasktime dashboard", "sha256").hexdigest()
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def _signed_in_as(cookie: str, options: Options) -> Access | None:
+    presented = cookie.encode("utf-8", "replace")
+    cookies = [cookie_for(token).encode() for token in (options.token, options.read_token) if token]
+    return Access.READ if sum(hmac.compare_digest(presented, cookie) for cookie in cookies) else None
+
+
+def _require_local(connection: ASGIConnection[Any, Any, Any, Any]) -> None:
+    """Without this, any web page that the operator opens could call the service."""
+    host, origin = connection.headers.get("host", ""), connection.headers.get("origin")
+    try:
+        local = is_loopback(urlsplit(f"//{host}").hostname) and origin in (None, f"http://{host}")
+    except ValueError:
+        local = False
+    if not local:
+        raise PermissionDeniedException("with no TASKTIME_TOKEN set, other origins and host names are refused")

@@ -1,0 +1,37 @@
+"""The ASGI application, put together."""
+
+from typing import Any
+
+from litestar import Litestar
+from litestar.connection import ASGIConnection
+from litestar.datastructures import State
+from litestar.exceptions import HTTPException
+from litestar.handlers import BaseRouteHandler
+
+from tasktime.config import Config
+from tasktime.service import access
+from tasktime.service.front import Front
+from tasktime.service.replies import on_error
+from tasktime.service.routes import dashboard, estimation, operations, tasks, traces
+from tasktime.service.runtime import Runtime
+
+
+def create_app(config: Config) -> Front:
+    """Opens the store and learns its log. Background work runs for the length of the ASGI lifespan."""
+    runtime = Runtime(config)
+
+    async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
+        access.guard(connection, handler, config.options)
+
+    app = Litestar(
+        [*estimation.ROUTES, *tasks.ROUTES, *traces.ROUTES, *operations.ROUTES, *dashboard.ROUTES],
+        guards=[guard],
+        exception_handlers={Exception: on_error, HTTPException: on_error},
+        state=State({"runtime": runtime, "trace_feed": traces.TraceFeed(runtime)}),
+        on_startup=[runtime.start],
+        on_shutdown=[runtime.stop],
+        request_max_body_size=None,  # `read_bytes` has the limit, since it applies after unpacking too
+        openapi_config=None,
+        logging_config=None,
+    )
+    return Front(app, runtime)

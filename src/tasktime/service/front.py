@@ -1,0 +1,62 @@
+"""The outermost ASGI layer: it times every request, and answers the public execution-time endpoints itself."""
+
+import time
+from typing import Any
+
+from litestar import Litestar
+
+from tasktime.service.coefficients import PATHS, Coefficients
+from tasktime.service.replies import failure_body
+from tasktime.service.runtime import Runtime
+
+_JSON_TO_ANYONE = [(b"content-type", b"application/json"), (b"access-control-allow-origin", b"*")]
+_METHODS = b"GET, HEAD, OPTIONS"
+_PREFLIGHT = [
+    *_JSON_TO_ANYONE,
+    (b"allow", _METHODS),
+    (b"access-control-allow-methods", _METHODS),
+    (b"access-control-allow-headers", b"*"),
+    (b"access-control-max-age", b"86400"),
+]
+QUEUE_SUMMARY_PATH = "/v2/tasks/queued/priority"
+
+
+class Front:
+    def __init__(self, app: Litestar, runtime: Runtime) -> None:
+        self.app, self.runtime = app, runtime
+        self._coefficients = Coefficients(runtime.replica)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "http":
+            await self.app(scope, receive, send)
+            return
+        began, path, method = time.perf_counter(), scope["path"], scope["method"]
+        if path in PATHS and method in ("GET", "HEAD"):
+            status, body = self._coefficients.answer(PATHS[path], scope["query_string"])
+            headers = _JSON_TO_ANYONE
+        elif method == "OPTIONS" and (path in PATHS or path == QUEUE_SUMMARY_PATH):
+            status, body, headers = 204, b"", _PREFLIGHT
+        elif path in PATHS:
+            status, body, headers = 405, failure_body(405, "", "use GET"), _PREFLIGHT
+        else:
+            await self._route(scope, receive, send, began)
+            return
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        await send({"type": "http.response.body", "body": body})
+        self.runtime.traffic.record(path, status, began)
+
+    async def _route(self, scope: Any, receive: Any, send: Any, began: float) -> None:
+        status = 500
+
+        async def watch(message: Any) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                if scope["path"] == QUEUE_SUMMARY_PATH:
+                    message["headers"] = [*message["headers"], _JSON_TO_ANYONE[1]]
+            await send(message)
+
+        try:
+            await self.app(scope, receive, watch)
+        finally:
+            self.runtime.traffic.record(scope.get("path_template", "unknown"), status, began)

@@ -1,0 +1,158 @@
+"""Reading a request within the stated limits."""
+
+import difflib
+import zlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote_to_bytes, urlencode
+
+import msgspec
+from litestar import Response
+from litestar.concurrency import sync_to_thread
+from litestar.exceptions import HTTPException
+
+from tasktime.domain import checks
+from tasktime.domain.errors import InvalidInput
+from tasktime.measuring import go_json
+from tasktime.service.replies import AnyRequest, Success
+from tasktime.service.runtime import Runtime
+from tasktime.vocabulary import Field, Fields
+
+T = TypeVar("T")
+
+DEFAULT_PAGE, LARGEST_PAGE = 100, 1000
+PAGE_FIELDS = {
+    "offset": Field("count", "Entries to pass over"),
+    "limit": Field("count", f"Entries to return: {DEFAULT_PAGE} if absent, at most {LARGEST_PAGE}"),
+}
+_QUICK_BYTES = 32_768
+
+
+def runtime_of(request: AnyRequest) -> Runtime:
+    runtime: Runtime = request.app.state.runtime
+    return runtime
+
+
+async def read_bytes(request: AnyRequest) -> bytes:
+    limit = runtime_of(request).options.max_body_bytes
+    too_large = HTTPException(f"the body is larger than max_body_bytes ({limit:,}); send less at once", status_code=413)
+    if (request.content_length or 0) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding == "identity":
+        return bytes(body)
+    if encoding not in ("gzip", "deflate"):
+        raise HTTPException("Content-Encoding must be gzip or deflate, or be left out", status_code=415)
+    unpacked = await sync_to_thread(_unpack, bytes(body), limit + 1)
+    if len(unpacked) > limit:
+        raise too_large
+    return unpacked
+
+
+async def with_fields(request: AnyRequest, use: Callable[[Fields], T], *, blocking: bool) -> Success[T]:
+    """Give `use` the body's fields. It runs on the event loop only if it never waits and the body is small."""
+    body = await read_bytes(request)
+
+    def answer() -> T:
+        return use(known_fields(parse_json(body) if body.strip() else {}, request.route_handler.opt["body"]))
+
+    return Success(data=await sync_to_thread(answer) if blocking or len(body) > _QUICK_BYTES else answer())
+
+
+def parse_json(body: bytes) -> Any:
+    value = None
+    if b"task_args" not in body:  # those are measured by their literals, which only the slower parser keeps
+        try:
+            value = msgspec.json.decode(body)
+        except (ValueError, RecursionError):
+            value = None
+    if value is None:
+        value = go_json.parse("body", body)
+    if body.count(b"[") + body.count(b"{") > go_json.MAX_DEPTH:
+        go_json.check_depth("body", value)
+    return value
+
+
+def known_fields(value: object, known: Mapping[str, Field]) -> Fields:
+    """A misspelt field would otherwise be read as an absent one."""
+    if not isinstance(value, dict):
+        raise InvalidInput("body", "must be a JSON object")
+    if not value.keys() <= known.keys():
+        name = min(value.keys() - known.keys())[:100]
+        hint = "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(name, known, n=1))
+        raise InvalidInput(name, f"unknown field{hint}")
+    return value
+
+
+def read_query(query: bytes) -> dict[str, str]:
+    """The parameters that have a value. Frameworks replace bad UTF-8 in silence, so this reads the raw bytes."""
+    found: dict[str, str] = {}
+    for pair in query.replace(b"+", b" ").split(b"&"):
+        key, _, value = pair.partition(b"=")
+        if value:
+            name = (unquote_to_bytes(key) if b"%" in key else key).decode("utf-8", "replace")
+            if name in found:
+                raise InvalidInput(name, "must be given only once")
+            try:
+                found[name] = (unquote_to_bytes(value) if b"%" in value else value).decode()
+            except UnicodeDecodeError:
+                raise InvalidInput(name, "must be valid UTF-8") from None
+    return found
+
+
+def query_integer(query: Mapping[str, str], name: str) -> int | None:
+    if (text := query.get(name)) is None:
+        return None
+    if not (text.isascii() and text.removeprefix("-").isdigit() and len(text) < 100):
+        raise InvalidInput(name, "must be a whole number")
+    return int(text)
+
+
+def typed_query(query: Mapping[str, str], known: Mapping[str, Field]) -> dict[str, Any]:
+    """The known parameters, as a JSON body would give them."""
+    fields: dict[str, Any] = {}
+    for name in query.keys() & known.keys():
+        kind = known[name].kind
+        fields[name] = query_integer(query, name) if kind in ("count", "flag") else query[name]
+    return fields
+
+
+class Page(NamedTuple):
+    offset: int
+    limit: int
+
+    @classmethod
+    def of(cls, query: Mapping[str, str]) -> "Page":
+        offset = checks.count("offset", query_integer(query, "offset") or 0, bits=62)
+        limit = query_integer(query, "limit")
+        if limit is not None and not 1 <= limit <= LARGEST_PAGE:
+            raise InvalidInput("limit", f"must be from 1 to {LARGEST_PAGE}")
+        return cls(offset, limit or DEFAULT_PAGE)
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.limit)
+
+    def reply(self, items: list[T], total: int, **filters: str) -> Response[Success[list[T]]]:
+        headers = {"X-Total-Count": str(total)}
+        if self.span.stop < total:
+            headers["Link"] = (
+                f'<?{urlencode(filters | {"offset": str(self.span.stop), "limit": str(self.limit)})}>; rel="next"'
+            )
+        return Response(Success(data=items), headers=headers)
+
+
+def _unpack(packed: bytes, at_most: int) -> bytes:
+    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
+    try:
+        unpacked = stream.decompress(packed, at_most)
+    except zlib.error:
+        raise InvalidInput("body", "is not compressed as its Content-Encoding says") from None
+    if len(unpacked) < at_most and (not stream.eof or stream.unused_data):
+        raise InvalidInput("body", "must be one whole compressed stream")
+    return unpacked

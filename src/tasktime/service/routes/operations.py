@@ -1,0 +1,38 @@
+"""Routes for whoever runs the service."""
+
+from litestar import Response, get
+
+from tasktime.domain.errors import Unavailable
+from tasktime.service import metrics, openapi
+from tasktime.service.access import Access
+from tasktime.service.replies import AnyRequest, Success
+from tasktime.service.requests import runtime_of
+
+
+@get("/healthz", access=Access.PUBLIC)
+async def health() -> Success[None]:
+    """The process is alive."""
+    return Success(data=None)
+
+
+@get("/readyz", access=Access.PUBLIC)
+async def readiness(request: AnyRequest) -> Success[None]:
+    """The log has been learned and the database answers. While it does not, this is 503 and reads go on."""
+    if not runtime_of(request).database_up:
+        raise Unavailable("the database does not answer; estimates, deadlines and coefficients go on from memory")
+    return Success(data=None)
+
+
+@get("/metrics", access=Access.READ, raw_reply=("text/plain",), sync_to_thread=True)
+def scrape(request: AnyRequest) -> Response[bytes]:
+    """Prometheus metrics."""
+    return Response(metrics.render(runtime_of(request)), media_type="text/plain; version=0.0.4")
+
+
+@get("/openapi.json", access=Access.READ, raw_reply=("application/json",), sync_to_thread=True)
+def describe(request: AnyRequest) -> Response[bytes]:
+    """This document."""
+    return Response(openapi.document(request.app), media_type="application/json")
+
+
+ROUTES = [health, readiness, scrape, describe]

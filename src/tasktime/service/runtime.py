@@ -1,0 +1,124 @@
+"""One server process: its view of the store, and the threads that keep that view current."""
+
+import gc
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from tasktime.config import Config
+from tasktime.domain.errors import InvalidInput, Unavailable
+from tasktime.domain.sample import Sample
+from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.service.traffic import Traffic
+from tasktime.storage import forgetting, log
+from tasktime.storage.database import Database
+from tasktime.storage.queue import TaskQueue
+from tasktime.storage.replica import caught_up
+from tasktime.wire import Receipt
+
+FOLLOW_SECONDS = 0.1
+SWEEP_SECONDS = 0.25
+REMOVE_TASKS_SECONDS = 1.0
+RETAIN_SECONDS = 3600.0
+READ_YOUR_WRITES_SECONDS = 2.0
+"""The longest that a write's reply waits for this process to have learned it."""
+
+logger = logging.getLogger(__name__)
+
+
+class Runtime:
+    def __init__(self, config: Config) -> None:
+        self.options = config.options
+        self.traffic = Traffic()
+        self.database = Database(config.options.db)
+        self.replica = caught_up(self.database, config.settings, self.traffic.give_way)
+        self.queue = TaskQueue(self.database, lambda: self.estimator, on_append=self._await_entry)
+        self.database_up = True
+        self.last_entry = self.replica.entry
+        self.current_at = time.monotonic()
+        """When this process last knew that it had learned the whole log."""
+        self._stopping, self._news = threading.Event(), threading.Event()
+        self._progress = threading.Condition()
+        self._threads: list[threading.Thread] = []
+        self._frozen_records = -1
+
+    @property
+    def estimator(self) -> LogEstimator:
+        return self.replica.estimator
+
+    def start(self) -> None:
+        self._every(FOLLOW_SECONDS, self._follow, self._news)
+        self._every(SWEEP_SECONDS, self.queue.sweep)
+        self._every(REMOVE_TASKS_SECONDS, lambda: self.queue.remove_ended(self.options.task_retention_seconds))
+        if kept := self.options.keep_samples_per_record:
+            self._every(RETAIN_SECONDS, lambda: forgetting.retain(self.database, kept))
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._news.set()
+        for thread in self._threads:
+            thread.join(timeout=5)
+        if not any(thread.is_alive() for thread in self._threads):
+            try:
+                self.replica.save(at_least=1)
+            except Unavailable as error:
+                logger.warning("No snapshot was written on the way out: %s", error)
+        self.database.close()
+
+    def add_samples(self, samples: Sequence[Sample]) -> Receipt:
+        """Returns only once they are committed."""
+        self.estimator.check_room(list(samples))
+        with self.database.writing() as writing:
+            accepted = log.append(writing, samples)
+        self._await_entry(writing.head.last_entry)
+        return Receipt(accepted, len(samples) - accepted)
+
+    def _await_entry(self, entry: int) -> None:
+        """A process that is far behind, as during an import, does not make its writers wait."""
+        self._news.set()
+        with self._progress:
+            patience = self.current_at + READ_YOUR_WRITES_SECONDS - time.monotonic()
+            self._progress.wait_for(lambda: self.replica.entry >= entry, max(patience, 0))
+
+    def _follow(self) -> None:
+        asked_at = time.monotonic()
+        try:
+            head = self.database.head()
+        except Unavailable:
+            self.database_up = False
+            raise
+        self.database_up, self.last_entry = True, head.last_entry
+        self.replica.catch_up(head)
+        with self._progress:
+            if self.replica.epoch == head.epoch:
+                self.current_at = asked_at
+            self._progress.notify_all()
+        self.replica.save()
+        if self.estimator.record_count > self._frozen_records:
+            # Records hold no cycles, and a full collection over thousands of them would stall every request.
+            gc.collect()
+            gc.freeze()
+            self._frozen_records = self.estimator.record_count + 500
+
+    def _every(self, seconds: float, job: Callable[[], object], wake: threading.Event | None = None) -> None:
+        def repeat() -> None:
+            trouble = None
+            while not self._stopping.is_set():
+                try:
+                    job()
+                except Exception as error:
+                    if trouble is None:
+                        expected = isinstance(error, Unavailable | InvalidInput)
+                        logger.error("Background work failed and is being retried: %s", error, exc_info=not expected)
+                    trouble = error
+                else:
+                    if trouble is not None:
+                        logger.info("Background work has recovered")
+                    trouble = None
+                (wake or self._stopping).wait(seconds)
+                if wake:
+                    wake.clear()
+
+        self._threads.append(threading.Thread(target=repeat, daemon=True))
+        self._threads[-1].start()

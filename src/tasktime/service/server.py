@@ -1,0 +1,73 @@
+"""Running the application under Granian."""
+
+import multiprocessing
+import os
+import socket
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from granian import Granian
+from granian.constants import Interfaces
+from granian.log import LogLevels
+from litestar.concurrency import set_asyncio_executor
+
+from tasktime.config import Config, Options
+from tasktime.domain.errors import InvalidInput
+from tasktime.service import logs
+from tasktime.service.access import is_loopback
+from tasktime.service.app import create_app
+
+DRAIN_SECONDS = 20
+_THREADS = 32
+_SWITCH_SECONDS = 0.0005  # how long a busy thread may keep the event loop waiting; Python's default is 0.005
+
+
+def listening_address(options: Options) -> str:
+    """The address to bind, once it is known to be allowed and free."""
+    if not options.token and not is_loopback(options.host):
+        raise InvalidInput("host", f"{options.host} is open to the network, so set TASKTIME_TOKEN, or use 127.0.0.1")
+    address = "127.0.0.1" if options.host == "localhost" else options.host
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        # Granian would share the port with another instance and say nothing.
+        with socket.create_server((address, options.port), family=family) as probe:
+            return str(probe.getsockname()[0])
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise InvalidInput(
+            "port", f"cannot listen on {address}:{options.port} ({cause}); change --port or --host"
+        ) from None
+
+
+def serve(config: Config, address: str) -> None:
+    """Returns after SIGTERM or SIGINT, once the requests in progress have been answered."""
+    server = Granian(
+        "tasktime",
+        address=address,
+        port=config.options.port,
+        workers=config.options.workers,
+        interface=Interfaces.ASGI,
+        websockets=False,
+        respawn_failed_workers=True,
+        workers_kill_timeout=DRAIN_SECONDS,
+        log_level=LogLevels.warning,
+        log_dictconfig=logs.CONFIG,
+    )
+    server.serve(target_loader=partial(_load, config), wrap_loader=False)
+
+
+def _load(config: Config) -> Any:
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    set_asyncio_executor(ThreadPoolExecutor(_THREADS))
+    return create_app(config)
+
+
+def _die_with_parent() -> None:
+    """After kill -9 of the main process, a worker would otherwise keep the port for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
