@@ -1,0 +1,3 @@
+from tasktime.cli import main
+
+main()

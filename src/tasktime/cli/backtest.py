@@ -1,0 +1,149 @@
+"""`tasktime backtest`"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from msgspec.structs import asdict
+
+from tasktime.backtest.comparison import Comparison, compare
+from tasktime.backtest.scores import Scores
+from tasktime.cli import timings
+from tasktime.cli.flags import SHARED_SETTINGS, Json, with_fields, with_settings
+from tasktime.cli.output import progress, say, show_json, show_table, tell, whole_file
+from tasktime.cli.timings import HowToRead, Timings
+from tasktime.config import Config
+from tasktime.domain import checks
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.sample import Sample
+from tasktime.domain.settings import POLICIES, Settings
+from tasktime.pages import units
+from tasktime.vocabulary import gpu_fields, model_fields
+
+_SCORE_TITLES = ">Tasks", ">Error", ">Misses", ">Slack", ">Loss", ">Cold error"
+_RECORDS_SHOWN = 40
+_KEY = """\
+Error is the mean |ln(estimate / duration)|. Misses are tasks that outlast their deadline,
+slack is the deadline over the duration, and loss weighs both; lower is better. These use
+the real output length and no clamps, and leave each record's first 10 tasks to cold error."""
+
+
+@with_settings(SHARED_SETTINGS)
+@with_fields(timings.FILLABLE, timings.FILLABLE_PANEL)
+def backtest(
+    files: timings.Files = None,
+    *,
+    fixed_timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Your present timeout, to compare.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Also write a page with charts.")] = None,
+    together: Annotated[bool, typer.Option("--together", help="Replay all the files as one history.")] = False,
+    format_name: timings.Format = None,
+    columns: timings.Columns = None,
+    decimal_mark: timings.DecimalMark = None,
+    strict: timings.Strict = False,
+    as_json: Json = False,
+    fields: dict[str, Any],
+    config: Config,
+) -> None:
+    """Replay timings to see what each policy would have said. This uses no store."""
+    fixed = None if fixed_timeout is None else checks.number("--fixed-timeout", fixed_timeout)
+    names, how = timings.named_or_piped(files), HowToRead(fields, format_name, columns, decimal_mark, strict)
+    with ExitStack() as stack:
+        page = stack.enter_context(whole_file(report, "--report")) if report else None
+        traces = [names] if together else [[name] for name in names]
+        comparisons = [_compare(trace, how, config, fixed, trade_off=bool(report)) for trace in traces]
+        if page:
+            from tasktime.pages.rendering import render
+
+            page.write(render("report.html", comparisons=comparisons))
+    if as_json:
+        show_json([row for comparison in comparisons for row in _as_json(comparison)])
+    else:
+        for comparison in comparisons:
+            _show(comparison)
+        say(_KEY)
+    if report:
+        tell(f"Wrote {report}")
+
+
+def _compare(files: list[str], how: HowToRead, config: Config, fixed: float | None, *, trade_off: bool) -> Comparison:
+    name = (
+        " + ".join("standard input" if file == "-" else Path(file).name for file in files)
+        .encode("utf-8", "replace")
+        .decode()
+    )
+    policies = [config.settings["policy"]] if "policy" in config.settings else POLICIES
+    with closing(Timings(files, how, config)) as read:
+        for remark in read.remarks():
+            tell(remark)
+        with progress(f"Replaying {name}", "tasks") as advance:
+
+            def samples() -> Iterator[Sample]:
+                for sample in read.spool.samples():
+                    advance()
+                    yield sample
+
+            settings = Settings(**config.settings)
+            comparison = compare(name, samples, settings, policies, fixed_seconds=fixed, trade_off=trade_off)
+    if not comparison.results[0].effect.tasks:
+        raise InvalidInput(name, "holds no finished task to replay")
+    return comparison
+
+
+def _as_json(comparison: Comparison) -> Iterator[dict[str, Any]]:
+    for result in comparison.results:
+        yield {
+            "trace": comparison.trace,
+            "policy": result.settings.policy,
+            **asdict(result.scores),
+            "deadlines": result.effect,
+            "fixed_timeout": comparison.fixed,
+            "records": [
+                {"task_type": r.task_type, **gpu_fields(r.gpu), **model_fields(r.model), **asdict(r.scores)}
+                for r in result.records
+            ],
+        }
+
+
+def _show(comparison: Comparison) -> None:
+    first = comparison.results[0]
+    tasks, record_count = units.counted(first.effect.tasks, "task"), units.counted(len(first.records), "record")
+    say(f"{comparison.trace}: {tasks} in {record_count}\n")
+    rows = [
+        [
+            f"{records[0].model} on {records[0].gpu}" if not index else "",
+            result.settings.policy,
+            *_cells(record.scores),
+        ]
+        for records in list(zip(*(result.records for result in comparison.results), strict=True))[:_RECORDS_SHOWN]
+        for index, (result, record) in enumerate(zip(comparison.results, records, strict=True))
+    ]
+    if len(first.records) > _RECORDS_SHOWN:
+        rows.append([f"{len(first.records) - _RECORDS_SHOWN:,} more; --json has them all"])
+    for index, result in enumerate(comparison.results):
+        rows.append(["" if index else "Overall", result.settings.policy, *_cells(result.scores)])
+    show_table(["Record", "Policy", *_SCORE_TITLES], rows)
+    shortest, longest = map(units.duration, (first.settings.min_timeout_seconds, first.settings.max_timeout_seconds))
+    say(f"\nKnowing only what was known before each task, with timeouts from {shortest} to {longest}:")
+    for result in comparison.results:
+        say(f"  {result.settings.policy} {units.in_words(result.effect)}")
+    if comparison.fixed:
+        say(f"  Your fixed timeout {units.in_words(comparison.fixed)}")
+    say()
+
+
+def _cells(scores: Scores) -> list[str]:
+    errors = [units.NOTHING if error is None else f"{error:.3f}" for error in (scores.warm_error, scores.cold_error)]
+    misses = units.percent(scores.miss_percent and scores.miss_percent / 100)
+    tasks = f"{scores.warm_rows + scores.cold_rows:,}"
+    return [
+        tasks,
+        errors[0],
+        misses,
+        units.number(scores.slack),
+        units.number(scores.deadline_loss),
+        errors[1],
+    ]

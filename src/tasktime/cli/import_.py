@@ -1,0 +1,46 @@
+"""`tasktime import`"""
+
+from contextlib import closing
+from typing import Any
+
+from tasktime.cli import timings
+from tasktime.cli.flags import STORE_SETTINGS, Json, with_fields, with_settings
+from tasktime.cli.output import say, show_json
+from tasktime.cli.timings import HowToRead, Timings
+from tasktime.config import Config
+from tasktime.pages.units import counted
+
+
+@with_settings([*STORE_SETTINGS, "max_records", "max_workers"])
+@with_fields(timings.FILLABLE, timings.FILLABLE_PANEL)
+def import_(
+    files: timings.Files = None,
+    *,
+    format_name: timings.Format = None,
+    columns: timings.Columns = None,
+    decimal_mark: timings.DecimalMark = None,
+    strict: timings.Strict = False,
+    as_json: Json = False,
+    fields: dict[str, Any],
+    config: Config,
+) -> None:
+    """Add timings to the store. Importing a file again adds only what is new."""
+    how = HowToRead(fields, format_name, columns, decimal_mark, strict)
+    import_files(timings.named_or_piped(files), how, config, as_json=as_json)
+
+
+def import_files(files: list[str], how: HowToRead, config: Config, *, as_json: bool) -> None:
+    from tasktime.cli import store
+
+    with closing(Timings(files, how, config)) as read:
+        spool = read.spool
+        imported, estimator = store.add(config, spool.samples(), spool.rows, read.kinds)
+    duplicates, skipped = spool.rows - imported, sum(reason.rows for reason in spool.skipped)
+    if as_json:
+        counts = {"imported": imported, "duplicates": duplicates, "skipped": skipped}
+        show_json(counts | {"reasons": spool.skipped, "notes": list(read.notes)})
+        return
+    say(f"Imported {counted(imported, 'sample')}; {counted(duplicates, 'duplicate')}, {skipped:,} skipped.")
+    for remark in read.remarks():
+        say(remark)
+    say(f"The store now has {counted(estimator.record_count, 'record')}.")

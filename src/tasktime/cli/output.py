@@ -1,0 +1,101 @@
+"""Results go to standard output; progress and remarks go to standard error."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+from rich.text import Text
+
+from tasktime.domain.errors import InvalidInput
+
+_PLAIN_PROGRESS_SECONDS = 5
+_UNLIMITED_WIDTH = 10_000
+
+
+def printable(text: str) -> str:
+    """Users' text must not drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def tell(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def show_json(value: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    sys.stdout.flush()
+
+
+def show_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A title that starts with `>` heads a column of numbers."""
+    columns = [
+        Column(title[1:], justify="right", overflow="fold") if title.startswith(">") else Column(title, overflow="fold")
+        for title in titles
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
+    Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
+
+
+@contextmanager
+def progress(what: str, unit: str, total: int | None = None) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal. Elsewhere a line every few seconds, so that a long run shows life in a log."""
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.completed:,} " + unit),
+    )
+    live = sys.stderr.isatty()
+    bar = Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task, done, due = (
+        bar.add_task(printable(what), total=total),
+        0,
+        time.monotonic() + (0.5 if live else _PLAIN_PROGRESS_SECONDS),
+    )
+
+    def advance(count: int = 1) -> None:
+        nonlocal done, due
+        done += count
+        if (now := time.monotonic()) >= due:
+            due = now + (0.1 if live else _PLAIN_PROGRESS_SECONDS)
+            if live:
+                bar.start()
+                bar.update(task, completed=done)
+            else:
+                tell(f"{what}: {done:,}{f' of {total:,}' if total else ''} {unit}")
+
+    try:
+        yield advance
+    finally:
+        if live:
+            bar.stop()
+
+
+@contextmanager
+def whole_file(path: Path, flag: str) -> Iterator[TextIO]:
+    """The file appears complete or not at all."""
+    if path.is_dir() or not path.parent.is_dir():
+        raise InvalidInput(flag, f"{path} must be a file in a folder that exists")
+    special = path.exists() and not path.is_file()  # such as /dev/stdout, which must not be replaced
+    partial = path if special else path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        if not special:
+            partial.replace(path)
+    finally:
+        if not special:
+            partial.unlink(missing_ok=True)

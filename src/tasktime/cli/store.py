@@ -1,0 +1,55 @@
+"""Opening the store from a command."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+
+from tasktime.cli.output import progress, tell
+from tasktime.config import Config
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.sample import Sample
+from tasktime.domain.settings import Settings
+from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.storage import replica, stored_settings
+from tasktime.storage.database import Database, exists
+from tasktime.storage.importing import add_history
+
+
+@contextmanager
+def existing(config: Config) -> Iterator[Database]:
+    if not exists(config.options.db):
+        raise InvalidInput(
+            "db", f"there is no store at {config.options.db}; name yours, or make one with tasktime import"
+        )
+    with closing(Database(config.options.db)) as database:
+        yield database
+
+
+def learned(config: Config) -> LogEstimator:
+    """What the store has learned. This makes no store, and changes none."""
+    if not exists(config.options.db):
+        tell(f"There is no store at {config.options.db} yet. Name yours with --db, or make one with tasktime import.")
+        return LogEstimator(Settings(**config.settings))
+    with existing(config) as database, progress("Learning", "samples") as advance:
+        return replica.learned(database, config.settings, advance)
+
+
+def add(config: Config, samples: Iterable[Sample], total: int, kinds: list[Sample]) -> tuple[int, LogEstimator]:
+    """Store the samples, learn them and leave a snapshot. `kinds` has one of each record and worker among them."""
+    with closing(Database(config.options.db)) as database:
+        with progress("Learning", "samples") as advance:
+            replica.caught_up(database, config.settings, advance).estimator.check_room(kinds)
+        stored_settings.adopt(database, config.settings)
+        added = 0
+        with progress("Storing", "samples", total) as advance:
+            for count, new in add_history(database, samples):
+                added += new
+                advance(count)
+        return added, settle(database, config)
+
+
+def settle(database: Database, config: Config) -> LogEstimator:
+    """Learn the log and leave a snapshot, so that the next command or server starts at once."""
+    with progress("Learning", "samples") as advance:
+        current = replica.caught_up(database, config.settings, advance)
+        current.save(at_least=1)
+    return current.estimator
