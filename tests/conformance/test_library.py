@@ -61,7 +61,10 @@ def answer(estimator, case):
 
 @pytest.mark.parametrize("steps", scenarios())
 def test_the_relay_policy_gives_relays_numbers(steps):
-    estimator = Estimator(Settings(policy="relay"))
+    check_scenario(Estimator(Settings(policy="relay")), steps)
+
+
+def check_scenario(estimator, steps):
     for case in steps:
         actual = answer(estimator, case)
         assert actual.keys() == case["expect"].keys()

@@ -67,8 +67,10 @@ class Database:
         self._turn = threading.Lock()
         try:
             self._migrate()
-        except BaseException:
+        except BaseException as error:
             self.close()
+            if isinstance(error, Unavailable) and "not a database" in str(error):
+                raise InvalidInput("db", f"{self.name} is not a SQLite database; name another file") from None
             raise
 
     def close(self) -> None:
@@ -155,12 +157,7 @@ class Database:
             connection.commit()
 
     def _revision(self, connection: sa.Connection) -> str | None:
-        try:
-            tables = set(sa.inspect(connection).get_table_names())
-        except exc.DatabaseError as error:
-            if "not a database" not in str(error.orig):
-                raise
-            raise InvalidInput("db", f"{self.name} is not a SQLite database; name another file") from None
+        tables = set(sa.inspect(connection).get_table_names())
         if "alembic_version" not in tables:
             if clash := tables & set(schema.metadata.tables):
                 raise InvalidInput("db", f"{self.name} has another program's table {min(clash)!r}; use an empty one")

@@ -1,0 +1,31 @@
+"""Relay's recorded answers, checked through the real service."""
+
+from contextlib import closing
+
+import pytest
+
+from tasktime.client import Client
+from tests.conformance.test_library import cases, check_scenario, scenarios
+from tests.support.server import Server
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with closing(Server(tmp_path_factory.mktemp("server"), policy="relay")) as running:
+        yield running
+
+
+@pytest.mark.parametrize("case", cases("http.jsonl"), ids=lambda case: case["name"])
+def test_the_public_endpoints_answer_as_relay_does(server, case):
+    response, expected = server.http.get(case["path"]), case["expect"]
+    if case["kind"] == "quirk":
+        assert response.status_code in (200, 400)
+        return
+    assert (response.status_code, response.json()["message"]) == (expected["status"], expected["body"]["message"])
+    assert response.json() == expected["body"] or case["kind"] == "binding"
+
+
+@pytest.mark.parametrize("steps", [s for s in scenarios() if s.id.startswith(("random_mix", "dtype_selection_sd"))])
+def test_the_client_and_service_give_relays_numbers(serve, steps):
+    with Client(serve(policy="relay").url) as client:
+        check_scenario(client, steps)
