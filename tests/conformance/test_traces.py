@@ -29,7 +29,7 @@ def test_the_adaptive_policy_meets_its_targets():
     for (trace, method), scores in baselines().items():
         peers.setdefault(trace, {})[method] = scores
     traces = {trace: load(shared(f"traces/{trace}.csv")) for trace in peers}
-    assert [target for target in targets(traces, peers) if target.limit and target.value > target.limit] == []
+    assert [target for target in targets(traces, peers) if target.missed] == []
 
 
 def test_requests_without_a_budget_are_seldom_killed():

@@ -143,7 +143,9 @@ def test_an_openai_body_is_measured_with_its_images_and_no_url_is_fetched():
     Image.new("RGB", (30, 20)).save(png, "PNG")
     urls = ["data:image/png;base64," + base64.b64encode(png.getvalue()).decode(), "https://images.invalid/cat.png"]
     content = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-    _, job = measure("llm", {"model": "M", "max_completion_tokens": 9, "messages": [{"role": "user", "content": content}]})
+    _, job = measure(
+        "llm", {"model": "M", "max_completion_tokens": 9, "messages": [{"role": "user", "content": content}]}
+    )
     assert (job.image_count, job.image_pixels, job.max_new_tokens) == (2, 600, 9)
     assert job.text_input_bytes < 150
 
@@ -162,7 +164,9 @@ def test_an_image_is_never_decoded_whatever_size_it_claims(header, pixels):
 
 
 def test_image_and_video_arguments_have_their_spellings_and_defaults():
-    assert measure("sd", {"base_model": "m", "task_config": {"num_images_per_prompt": 2}})[1] == SdWorkload(num_images=2)
+    assert measure("sd", {"base_model": "m", "task_config": {"num_images_per_prompt": 2}})[1] == SdWorkload(
+        num_images=2
+    )
     video = measure("video", '{"base_model": "m", "task_config": {"width": 1280}}')[1]
     assert video == VideoWorkload(image_width=1280, image_height=480, num_frames=81, steps=30)
     assert refused(measure, "llm", '{"model": "m", "messages": ' + "[" * 5000 + "]" * 5000 + "}") == "task_args"

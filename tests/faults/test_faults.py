@@ -65,7 +65,9 @@ def test_twenty_kills_under_load_lose_nothing_acknowledged_and_count_nothing_twi
             writer.result()
     entries = logged(db)
     assert sorted(s.sample_id for s in entries if s.source is None) == sorted(samples)
-    assert sorted(s.worker for s in entries if s.source) == sorted(key for key, task in tasks.items() if task["sampled"])
+    assert sorted(s.worker for s in entries if s.source) == sorted(
+        key for key, task in tasks.items() if task["sampled"]
+    )
     assert server.http.get("/v2/tasks?status=succeeded").headers["x-total-count"] == str(len(tasks))
     eventually(lambda: server.learned() == len(entries))
 
@@ -77,13 +79,17 @@ def test_three_replicas_agree_and_no_task_is_claimed_or_expired_twice(serve, db)
     def work(number):
         rng, replica, claimed = random.Random(number), replicas[number % 3], []
         for _ in range(40):
-            replica.post("/v2/samples", SAMPLE | {"completion_tokens": rng.randint(1, 99), "duration_seconds": rng.uniform(1, 3)})
+            replica.post(
+                "/v2/samples", SAMPLE | {"completion_tokens": rng.randint(1, 99), "duration_seconds": rng.uniform(1, 3)}
+            )
             claimed += filter(None, [replica.post("/v2/tasks/claim", GPU | {"worker": f"w{number}"})])
         return [task["task_id"] for task in claimed]
 
     with ThreadPoolExecutor(6) as pool:
         assert sorted(itertools.chain(*pool.map(work, range(6)))) == sorted(created)
-    eventually(lambda: 'tasktime_tasks_total{outcome="execution_timeout"} 60.0' in replicas[0].http.get("/metrics").text)
+    eventually(
+        lambda: 'tasktime_tasks_total{outcome="execution_timeout"} 60.0' in replicas[0].http.get("/metrics").text
+    )
     timeouts = sum(sample.timed_out for sample in logged(db))
     assert 0 < timeouts <= 60
     for replica in replicas:
@@ -96,7 +102,9 @@ def test_every_process_follows_an_import_and_a_forget_and_a_restart_changes_noth
     server.post("/v2/samples", [SAMPLE] * 5)
 
     def all_say(count):
-        return all(sum(r["samples"] for r in httpx.get(f"{server.url}/v2/records").json()["data"]) == count for _ in range(8))
+        return all(
+            sum(r["samples"] for r in httpx.get(f"{server.url}/v2/records").json()["data"]) == count for _ in range(8)
+        )
 
     assert tasktime("import", EXAMPLE, "--db", db).status == 0
     eventually(lambda: all_say(305))
@@ -125,7 +133,11 @@ def assert_reads_go_on_and_writes_wait(server, coefficients):
     response = server.http.post("/v2/samples", json=[SAMPLE] * 2000)
     assert (response.status_code, response.headers["retry-after"]) == (503, "1")
     assert server.coefficients() == coefficients
-    assert server.post("/v2/deadlines", JOB | GPU)["basis"]["samples"] == server.post("/v2/estimates", JOB | GPU)["basis"]["samples"] > 0
+    assert (
+        server.post("/v2/deadlines", JOB | GPU)["basis"]["samples"]
+        == server.post("/v2/estimates", JOB | GPU)["basis"]["samples"]
+        > 0
+    )
     assert server.http.get("/metrics").status_code == server.http.get("/healthz").status_code == 200
 
 
@@ -151,7 +163,9 @@ def test_reads_go_on_while_postgresql_restarts_and_all_recovers(serve):
 @contextmanager
 def small_disk(folder):
     folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m,mode=700", "tmpfs", folder], capture_output=True).returncode:
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=24m,mode=700", "tmpfs", folder], capture_output=True
+    ).returncode:
         missing("the right to mount a small tmpfs")
     try:
         yield folder

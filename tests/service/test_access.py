@@ -11,7 +11,9 @@ PUBLIC += ["GET /v2/tasks/queued/priority", "GET /healthz", "GET /readyz"]
 READ = [f"POST /v2/{name}" for name in ("estimates", "quotes", "deadlines")]
 READ += [f"GET /{name}" for name in "v2/records v2/workers v2/tasks v2/tasks/{task_id} metrics openapi.json".split()]
 PAGES = [f"GET /{name}" for name in ("", "record", "workers", "queue", "calculator")]
-WORK = ["POST /v2/tasks/claim"] + [f"POST /v2/tasks/{{task_id}}/{verb}" for verb in ("start", "score", "result", "fail")]
+WORK = ["POST /v2/tasks/claim"] + [
+    f"POST /v2/tasks/{{task_id}}/{verb}" for verb in ("start", "score", "result", "fail")
+]
 FULL = ["POST /v2/samples", "POST /v2/tasks", "POST /v1/traces"]
 FULL += [f"POST /v2/tasks/{{task_id}}/{verb}" for verb in ("validate", "finish", "cancel")]
 
@@ -25,7 +27,9 @@ def test_every_route_against_every_token(serve):
         for token in [None, "wrong", "full-secre", *opens]:
             for route in PUBLIC + opens["full-secret"]:
                 method, path = route.format(task_id="t").split()
-                status = http.request(method, path, headers={"Authorization": f"Bearer {token}"} if token else {}).status_code
+                status = http.request(
+                    method, path, headers={"Authorization": f"Bearer {token}"} if token else {}
+                ).status_code
                 if route in PUBLIC or route in opens.get(token, ()):
                     assert status in (200, 400, 404, 415), (route, token)
                 else:
@@ -36,7 +40,9 @@ def test_every_route_against_every_token(serve):
     assert "secret" not in server.log.read_text()
 
 
-@pytest.mark.parametrize("headers", [{"Origin": "https://elsewhere.invalid"}, {"Origin": "null"}, {"Host": "elsewhere.invalid"}])
+@pytest.mark.parametrize(
+    "headers", [{"Origin": "https://elsewhere.invalid"}, {"Origin": "null"}, {"Host": "elsewhere.invalid"}]
+)
 def test_with_no_token_other_origins_and_host_names_are_refused(server, headers):
     assert server.http.post("/v2/samples", json=SAMPLE, headers=headers).status_code == 403
     assert server.http.get("/", headers=headers).status_code == 403

@@ -64,7 +64,11 @@ def test_task_args_stand_in_for_the_model_and_workload_as_text_or_as_an_object(s
     for given in (arguments, json.dumps(arguments)):
         body = f'{{"task_type": "llm", "min_vram": 8, "fee": "1", "task_args": {given}}}'
         task = server.http.post("/v2/tasks", content=body).json()["data"]
-        assert (task["model"], task["workload"]["text_input_bytes"], task["workload"]["max_new_tokens"]) == ("m", 65, 10)
+        assert (task["model"], task["workload"]["text_input_bytes"], task["workload"]["max_new_tokens"]) == (
+            "m",
+            65,
+            10,
+        )
         server.post(f"/v2/tasks/{task['task_id']}/cancel")
 
 
@@ -79,7 +83,9 @@ def test_a_name_that_is_not_utf8_is_a_400(server):
 
 
 def test_the_public_endpoint_finds_a_record_by_its_quantization_config(server):
-    server.post("/v2/samples", SAMPLE | {"model": "q", "quantization_config": {"a": 1, "b": 2}, "duration_seconds": 900})
+    server.post(
+        "/v2/samples", SAMPLE | {"model": "q", "quantization_config": {"a": 1, "b": 2}, "duration_seconds": 900}
+    )
     server.post("/v2/samples", SAMPLE | {"model": "q"})
     found = server.get("/v2/models/llm/execution-time", model="q", min_vram=8, quantization_config='{"b":2, "a":1}')
     assert sum(found.values()) > 100 * sum(server.coefficients("q").values())
@@ -90,7 +96,10 @@ def test_lists_are_paged(server):
     for path in ("/v2/records", "/v2/workers"):
         everything, response = server.get(path), server.http.get(path, params={"limit": 2, "offset": 1})
         assert response.json()["data"] == everything[1:3]
-        assert (response.headers["x-total-count"], response.links["next"]["url"]) == (str(len(everything)), "?offset=3&limit=2")
+        assert (response.headers["x-total-count"], response.links["next"]["url"]) == (
+            str(len(everything)),
+            "?offset=3&limit=2",
+        )
         assert refusal(server.http.get(path, params={"limit": 5000})) == (400, "limit")
 
 
@@ -112,7 +121,10 @@ def test_each_limit_has_a_clear_refusal(serve):
     post = server.http.post
     assert post("/v2/samples", content=b" " * 100_001).status_code == 413
     assert post("/v2/samples", content=iter([b" " * 60_000] * 2)).status_code == 413
-    assert post("/v2/samples", content=gzip.compress(b" " * 50_000_000), headers={"content-encoding": "gzip"}).status_code == 413
+    assert (
+        post("/v2/samples", content=gzip.compress(b" " * 50_000_000), headers={"content-encoding": "gzip"}).status_code
+        == 413
+    )
     assert "nested" in post("/v2/estimates", content=b"[" * 200 + b"]" * 200).text
     assert "nested" in post("/v2/estimates", content=b"[" * 40_000).text
     assert "max_batch_samples" in post("/v2/samples", json=[SAMPLE] * 4).text

@@ -68,7 +68,9 @@ def test_no_prompt_image_or_result_reaches_the_database_or_the_logs(serve, tmp_p
     result = json.dumps({"choices": [secret], "usage": {"completion_tokens": 5}}).encode()
     server.post("/v2/samples", SAMPLE | {"task_args": arguments})
     for task_id in ("a", "b"):
-        server.post("/v2/tasks", {"task_type": "llm", "task_id": task_id, "task_args": arguments, "min_vram": 8, "fee": 1})
+        server.post(
+            "/v2/tasks", {"task_type": "llm", "task_id": task_id, "task_args": arguments, "min_vram": 8, "fee": 1}
+        )
         server.post(f"/v2/tasks/{task_id}/start", OFFER)
     server.post("/v2/tasks/b/fail", {"reason": secret})
     server.post("/v2/tasks/a/score", {"score": hashlib.sha256(result).hexdigest()})

@@ -30,7 +30,14 @@ def timings(count, *, start=1_700_000_000, slowdown=1, **labels):
     rng = random.Random(start)
     jobs = [llm(rng.randint(100, 4000), rng.randint(20, 500)) for _ in range(count)]
     return [
-        Sample(model=MODEL, workload=job, gpu=GPU, duration_seconds=true_seconds(job) * slowdown * rng.uniform(0.9, 1.1), finished_at=start + n, **labels)
+        Sample(
+            model=MODEL,
+            workload=job,
+            gpu=GPU,
+            duration_seconds=true_seconds(job) * slowdown * rng.uniform(0.9, 1.1),
+            finished_at=start + n,
+            **labels,
+        )
         for n, job in enumerate(jobs)
     ]
 
@@ -55,7 +62,17 @@ def test_the_migrations_make_the_schema_that_the_code_uses(database):
 
 def test_a_sample_comes_back_as_it_went_in(database):
     model = Model("M'; DROP TABLE samples; --", dtype="x", quantize_bits=2**63 - 1, quantization_config=[1])
-    sample = Sample(model=model, workload=llm(2**64 - 1), gpu=GPU, duration_seconds=0.1 + 0.2, worker="雨", min_vram=8, finished_at=1.5, sample_id="a", source="s")
+    sample = Sample(
+        model=model,
+        workload=llm(2**64 - 1),
+        gpu=GPU,
+        duration_seconds=0.1 + 0.2,
+        worker="雨",
+        min_vram=8,
+        finished_at=1.5,
+        sample_id="a",
+        source="s",
+    )
     append(database, [sample])
     assert list(log.in_learning_order(database)) == [sample]
 

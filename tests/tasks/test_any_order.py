@@ -71,7 +71,9 @@ class Life(RuleBasedStateMachine):
             if task.status in TERMINAL or task_id in self.ends:
                 assert self.ends.setdefault(task_id, (task.status, task.reason)) == (task.status, task.reason)
         for sample in log:
-            assert self.ends[sample.worker] == (("aborted", "execution_timeout") if sample.timed_out else ("succeeded", None))
+            assert self.ends[sample.worker] == (
+                ("aborted", "execution_timeout") if sample.timed_out else ("succeeded", None)
+            )
             assert sample.workload._output()[0] in (None, 42)
 
 

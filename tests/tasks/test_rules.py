@@ -154,13 +154,23 @@ def test_a_task_that_does_not_fit_blocks_nothing(fleet):
 
 def test_a_worker_never_claims_two_of_one_group_and_a_repeated_claim_gives_the_same_task(fleet):
     fleet.create("a", group_id="g"), fleet.create("b", group_id="g"), fleet.create("c", fee=1)
-    assert [fleet.claim(request_id="1"), fleet.claim(request_id="1"), fleet.claim(), fleet.claim()] == ["a", "a", "c", None]
+    assert [fleet.claim(request_id="1"), fleet.claim(request_id="1"), fleet.claim(), fleet.claim()] == [
+        "a",
+        "a",
+        "c",
+        None,
+    ]
     assert fleet.claim("w2", request_id="1") == "b"
 
 
 @pytest.mark.parametrize(
     ("steps", "seconds", "reason"),
-    [(0, 21_600, "queue_timeout"), (1, 71, "execution_timeout"), (2, 600, "validation_timeout"), (3, 600, "upload_timeout")],
+    [
+        (0, 21_600, "queue_timeout"),
+        (1, 71, "execution_timeout"),
+        (2, 600, "validation_timeout"),
+        (3, 600, "upload_timeout"),
+    ],
 )
 def test_each_stage_has_its_deadline_and_only_an_execution_timeout_is_learned(fleet, steps, seconds, reason):
     fleet.create()

@@ -73,7 +73,8 @@ def parse_json(body: bytes) -> Any:
             value = None
     if value is None:
         value = go_json.parse("body", body)
-    if body.count(b"[") + body.count(b"{") > go_json.MAX_DEPTH:
+    side_by_side = sum([type(item) is dict for item in value[1:]]) if type(value) is list else 0
+    if body.count(b"[") + body.count(b"{") - side_by_side > go_json.MAX_DEPTH:  # else it cannot be too deep
         go_json.check_depth("body", value)
     return value
 

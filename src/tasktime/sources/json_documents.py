@@ -1,4 +1,4 @@
-"""JSON values from a stream: JSON Lines, one after another, the items of an array, or server-sent events."""
+"""JSON objects from a stream: JSON Lines, one after another, the items of an array, or server-sent events."""
 
 import json
 import re
@@ -44,6 +44,8 @@ def documents(lines: Iterator[str]) -> Iterator[Document | Skip]:
             at = text.index("\n", at)
             continue
         try:
+            if text[at] != "{":
+                raise json.JSONDecodeError("expecting an object", text, at)
             value, end = _decode(text, at)
         except (ValueError, RecursionError) as error:
             unfinished = isinstance(error, json.JSONDecodeError) and not text[error.pos :].strip()

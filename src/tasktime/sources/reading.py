@@ -85,6 +85,11 @@ def _unwrapped(document: Document | Skip) -> Iterable[Document | Skip]:
     if not isinstance(document, Skip) and isinstance(value := document[1], dict):
         for key in _LIST_KEYS:
             rows = value.get(key)
-            if isinstance(rows, list) and rows and isinstance(rows[0], dict) and not {"ttfts", "usage"} & value.keys():
+            if (
+                isinstance(rows, list)
+                and rows
+                and all(isinstance(row, dict) for row in rows)
+                and not {"ttfts", "usage"} & value.keys()
+            ):
                 return [(document[0], row) for row in rows]
     return [document]

@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -23,6 +23,28 @@ _DECODERS = {name: msgspec.json.Decoder(kind.workload) for name, kind in TASK_TY
 _KNOWN_IDS = sa.select(table.c.sample_id).where(table.c.sample_id.in_(sa.bindparam("ids", expanding=True)))
 
 
+class _Row(NamedTuple):
+    """In the order of the table's columns."""
+
+    entry: int
+    sample_id: str
+    source: str | None
+    finished_at: float
+    task_type: str
+    gpu_name: str
+    gpu_vram: int
+    model: str
+    variant: str
+    dtype: str
+    quantize_bits: int
+    quantization_config: str | None
+    workload: str
+    min_vram: int
+    worker: str | None
+    timed_out: bool
+    duration_seconds: float
+
+
 def append(
     writing: Writing,
     samples: Sequence[Sample],
@@ -38,7 +60,7 @@ def append(
     now, head = round(time.time(), 6), writing.head
     seen = _known_ids(writing.connection, [sample.sample_id for sample in samples if sample.sample_id])
     prefix = secrets.token_hex(8)
-    rows: list[dict[str, Any]] = []
+    rows: list[_Row] = []
     for sample in samples:
         entry = head.last_entry + len(rows) + 1
         sample_id = sample.sample_id or f"{entry:x}-{prefix}"
@@ -47,17 +69,17 @@ def append(
             rows.append(_row(sample, entry, sample_id, now))
     if not rows:
         return 0
-    late = [row for row in rows if row["finished_at"] + lateness < head.newest_finished_at]
+    late = [row for row in rows if row.finished_at + lateness < head.newest_finished_at]
     is_history = _older_than_their_records(writing, late, lateness, head.last_entry if among is None else among)
-    writing.connection.execute(table.insert(), rows)
-    newest = max(head.newest_finished_at, min(max(row["finished_at"] for row in rows), now))
-    writing.update_head(last_entry=rows[-1]["entry"], newest_finished_at=newest)
+    writing.insert_many(table, rows)
+    newest = max(head.newest_finished_at, min(max(row.finished_at for row in rows), now))
+    writing.update_head(last_entry=rows[-1].entry, newest_finished_at=newest)
     if is_history:
         writing.mark()
     return len(rows)
 
 
-def history(database: Database, head: Head) -> Iterator[list[Sample]]:
+def history(database: Database, head: Head) -> Iterator[Iterator[Sample]]:
     """Pages of the entries up to the marker, in order of `finished_at`."""
     after = (-1.0, 0)
     while head.marker:
@@ -68,10 +90,10 @@ def history(database: Database, head: Head) -> Iterator[list[Sample]]:
         if not rows:
             return
         after = rows[-1].finished_at, rows[-1].entry
-        yield [_sample(row) for row in rows if row.entry <= head.marker]
+        yield (_sample(row) for row in rows if row.entry <= head.marker)
 
 
-def tail(database: Database, after: int, through: int) -> Iterator[tuple[int, list[Sample]]]:
+def tail(database: Database, after: int, through: int) -> Iterator[tuple[int, Iterator[Sample]]]:
     """Pages in log order, each with the entry that it reaches."""
     while after < through:
         reach = min(after + PAGE, through)
@@ -79,7 +101,7 @@ def tail(database: Database, after: int, through: int) -> Iterator[tuple[int, li
         with database.reading() as connection:
             rows = connection.execute(query).all()
         after = reach
-        yield reach, [_sample(row) for row in rows]
+        yield reach, map(_sample, rows)
 
 
 def in_learning_order(database: Database) -> Iterator[Sample]:
@@ -97,11 +119,11 @@ def _known_ids(connection: sa.Connection, ids: list[str]) -> set[str]:
     return known
 
 
-def _older_than_their_records(writing: Writing, rows: list[dict[str, Any]], lateness: float, among: int) -> bool:
+def _older_than_their_records(writing: Writing, rows: list[_Row], lateness: float, among: int) -> bool:
     oldest: dict[tuple[str, str], float] = {}
     for row in rows if among else ():
-        key = row["gpu_name"], row["model"]
-        oldest[key] = min(row["finished_at"], oldest.get(key, row["finished_at"]))
+        key = row.gpu_name, row.model
+        oldest[key] = min(row.finished_at, oldest.get(key, row.finished_at))
     for (gpu_name, model), at in oldest.items():
         newer = sa.select(table.c.entry).where(
             table.c.gpu_name == gpu_name,
@@ -114,27 +136,27 @@ def _older_than_their_records(writing: Writing, rows: list[dict[str, Any]], late
     return False
 
 
-def _row(sample: Sample, entry: int, sample_id: str, now: float) -> dict[str, Any]:
-    model = sample.model
-    return {
-        "entry": entry,
-        "sample_id": sample_id,
-        "source": sample.source,
-        "finished_at": now if sample.finished_at is None else sample.finished_at,
-        "task_type": sample.workload.task_type,
-        "gpu_name": sample.gpu.name,
-        "gpu_vram": sample.gpu.vram,
-        "model": model.name,
-        "variant": model.variant,
-        "dtype": model.dtype,
-        "quantize_bits": model.quantize_bits,
-        "quantization_config": model.quantization_config,
-        "workload": msgspec.json.encode(sample.workload).decode(),
-        "min_vram": sample.min_vram,
-        "worker": sample.worker,
-        "timed_out": sample.timed_out,
-        "duration_seconds": sample.duration_seconds,
-    }
+def _row(sample: Sample, entry: int, sample_id: str, now: float) -> _Row:
+    model, workload = sample.model, sample.workload
+    return _Row(
+        entry,
+        sample_id,
+        sample.source,
+        now if sample.finished_at is None else sample.finished_at,
+        workload.task_type,
+        sample.gpu.name,
+        sample.gpu.vram,
+        model.name,
+        model.variant,
+        model.dtype,
+        model.quantize_bits,
+        model.quantization_config,
+        msgspec.json.encode(workload).decode(),
+        sample.min_vram,
+        sample.worker,
+        sample.timed_out,
+        sample.duration_seconds,
+    )
 
 
 def _sample(row: Sequence[Any]) -> Sample:

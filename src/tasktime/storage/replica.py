@@ -1,6 +1,6 @@
 """An estimator in memory that follows the log."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from tasktime.domain.sample import Sample
@@ -59,11 +59,11 @@ class Replica:
         self.estimator, self.epoch, self.entry = estimator, head.epoch, through
         self.revision += 1
 
-    def _learn(self, estimator: LogEstimator, page: list[Sample]) -> None:
+    def _learn(self, estimator: LogEstimator, page: Iterable[Sample]) -> None:
         for sample in page:
             estimator.learn(sample)
+            self._unsaved += 1
             self._pause()
-        self._unsaved += len(page)
 
 
 def caught_up(database: Database, given: Mapping[str, Any], pause: Callable[[], None] = lambda: None) -> Replica:

@@ -20,9 +20,6 @@ def read(documents: Iterable[Document | Skip], options: TableOptions, note: Call
             yield document
             continue
         line, value = document
-        if not isinstance(value, dict):
-            yield Skip(line, "not a JSON object")
-            continue
         row = _flattened(value)
         if (titles := tuple(row)) not in headers:
             if len(headers) >= _HEADERS_KEPT:

@@ -1,0 +1,16 @@
+"""python -m benchmarks {accuracy FOLDER | ablation FOLDER | cost | queue | service | importing}"""
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description="See docs/benchmarks.md.")
+commands = parser.add_subparsers(dest="name", required=True)
+for name in ("accuracy", "ablation"):
+    commands.add_parser(name).add_argument("folder", type=Path, help="a folder of traces in tasktime's columns")
+for name in ("cost", "queue", "service", "importing"):
+    commands.add_parser(name)
+arguments = vars(parser.parse_args())
+targets = importlib.import_module(f"benchmarks.{arguments.pop('name')}").run(**arguments)
+sys.exit(any(target.missed for target in targets))
