@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tasktime.cli import main
+from tests.support.ollama import ollama  # noqa: F401
 from tests.support.postgres import Postgres
 from tests.support.server import Server
 

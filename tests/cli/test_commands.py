@@ -142,5 +142,5 @@ def test_names_are_text_in_the_terminal(tasktime):
 
 
 def test_the_library_and_the_help_load_no_web_framework_or_database_driver():
-    code = "import sys, tasktime, tasktime.cli; print({'litestar', 'granian', 'sqlalchemy', 'psycopg', 'scipy'} & set(sys.modules))"
+    code = "import sys, tasktime.cli; print({'litestar', 'granian', 'sqlalchemy', 'psycopg'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"

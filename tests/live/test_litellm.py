@@ -10,7 +10,7 @@ import pytest
 from tasktime import Gpu
 from tests.support.environment import eventually, free_port, missing
 
-pytestmark = pytest.mark.live
+pytestmark = [pytest.mark.live, pytest.mark.xdist_group("ollama")]
 GPU = Gpu("CPU", 24)
 
 

@@ -22,7 +22,7 @@ VARIANTS = {
     "upper case": CLEAN.upper(),
     "padding": CLEAN.replace(",", " , "),
     "joined files": CLEAN.replace("1200,1\n", "1200,1\n" + CLEAN.split()[0] + "\n"),
-    "aliases and units": 'Model Name,VRAM,Latency (ms),Output Tokens,Model Switched\nmodèle,24GB,"1,500.0","1,200",yes\n'
+    "aliases": 'Model Name,VRAM,Latency (ms),Output Tokens,Model Switched\nmodèle,24GB,"1,500.0","1,200",yes\n'
     "modèle,24 GB,250,7.0,FALSE",
     "units in the cells": CLEAN.replace("duration_seconds", "latency").replace("1.5", "1.5 s").replace("0.25", "250ms"),
 }

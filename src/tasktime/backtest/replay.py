@@ -55,7 +55,7 @@ def replay(samples: Iterable[Sample], settings: Settings, *, closed_loop: bool =
         cold = record.rows < COLD_ROWS
         for tally in (record, overall):
             tally.add(duration, estimate, hindsight.unclamped_seconds, cold=cold)
-        effect.add(duration, timeout := foresight.timeout_seconds)
+        effect.add(duration, timeout := foresight.timeout_seconds, cold=cold)
         if overall.rows % stride == 0:
             points.append((overall.rows, Outcome(sample.finished_at or 0, duration, estimate, timeout, False)))
             if len(points) > POINTS_KEPT:

@@ -38,6 +38,8 @@ class Effect(Struct, frozen=True, kw_only=True):
     median_timeout_seconds: float
     mean_timeout_seconds: float
     """The time for which a hung task holds its GPU, on average."""
+    warm_mean_timeout_seconds: float
+    """The same without the long deadlines of cold rows, unless all rows are cold."""
 
 
 class _Sums(Struct):
@@ -83,9 +85,13 @@ class ScoreTally:
 class EffectTally:
     def __init__(self) -> None:
         self._timeouts = Counter[float]()
-        self._killed = 0
+        self._killed = self._warm_tasks = 0
+        self._warm_seconds = 0.0
 
-    def add(self, duration: float, timeout: float) -> None:
+    def add(self, duration: float, timeout: float, *, cold: bool = False) -> None:
+        if not cold:
+            self._warm_tasks += 1
+            self._warm_seconds += timeout
         self._timeouts[timeout] += 1
         self._killed += duration > timeout
 
@@ -94,10 +100,12 @@ class EffectTally:
         for median, count in sorted(self._timeouts.items()):  # noqa: B007
             if (below := below + count) > tasks / 2:
                 break
+        mean = sum(timeout * count for timeout, count in self._timeouts.items()) / max(tasks, 1)
         return Effect(
             tasks=tasks,
             killed=self._killed,
             killed_percent=100 * self._killed / max(tasks, 1),
             median_timeout_seconds=median,
-            mean_timeout_seconds=sum(timeout * count for timeout, count in self._timeouts.items()) / max(tasks, 1),
+            mean_timeout_seconds=mean,
+            warm_mean_timeout_seconds=self._warm_seconds / self._warm_tasks if self._warm_tasks else mean,
         )

@@ -68,9 +68,9 @@ def probe(
     say(f"Stored {units.counted(len(samples), 'sample')}.\n")
     show_records(found)
     say()
-    for probed, (error_share, count) in errors.items():
+    for probed, (log_error, count) in errors.items():
         requests = units.counted(count, "request")
-        say(f"{probed}: off by {units.percent(error_share)} on {requests} that the fit did not see.")
+        say(f"{probed}: off by {units.off_by(log_error)} on {requests} that the fit did not see.")
     if not all(record.ready for record in found) or len(found) < len(models):
         say("That is too few requests to rely on. Probe again with a larger --budget-seconds.")
 

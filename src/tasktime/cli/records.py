@@ -31,7 +31,7 @@ def show_records(found: Sequence[RecordSummary]) -> None:
             f"{record.model}\n{record.task_type} on {record.gpu}",
             f"{record.samples:,}{'' if record.ready else ' (cold)'}",
             f"{record.timeouts:,}",
-            units.percent(record.error),
+            units.off_by(record.error),
             units.percent(record.miss_rate),
             "\n".join(f"{value} {unit}" for value, unit in units.speeds(record)),
         ]

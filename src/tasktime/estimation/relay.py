@@ -143,7 +143,7 @@ class RelayPolicy:
                 cold_start=any(record.samples < self._settings.warmup_samples for record in records),
                 fallback_used=True,
                 extrapolated=False,
-                description=f"borrowed from the {len(records)} record(s) of other models nearest in VRAM demand",
+                description=f"borrowed from the records of other models nearest in VRAM demand ({len(records)})",
             )
             forecast = averaged(records, basis) if records else self._initial[query.task_type]
             self._fallbacks[key] = records, forecast

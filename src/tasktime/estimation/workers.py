@@ -73,7 +73,8 @@ def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
         evidence = "not judged: that takes 3 workers on the same GPU and model within a day"
     else:
         timeouts = sum(c is not None and r.timed_out for r, c in zip(worker.recent, found, strict=True))
-        evidence = f"its last {len(compared)} task(s) took {ratio:.3g} times as long as the median worker's"
+        tasks = f"its last {len(compared)} tasks" if len(compared) > 1 else "its last task"
+        evidence = f"{tasks} took {ratio:.3g} times as long as the median worker's"
         if timeouts:
             evidence += f"; {timeouts} of them timed out and would have taken longer"
     return WorkerSummary(

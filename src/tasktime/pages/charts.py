@@ -55,7 +55,7 @@ def accuracy(outcomes: Sequence[Outcome]) -> Markup:
 
 
 def deadlines_over_time(outcomes: Sequence[Outcome], numbers: Sequence[int] | None = None) -> Markup:
-    """Durations under their deadlines. The axis is time where the tasks have times that differ, else their order."""
+    """Each duration with a stem up to its deadline. The axis is time where the tasks have times that differ, else their order."""
     if not outcomes:
         return Markup()
     xs: Sequence[float] = [outcome.finished_at for outcome in outcomes]
@@ -73,16 +73,10 @@ def deadlines_over_time(outcomes: Sequence[Outcome], numbers: Sequence[int] | No
     placed = sorted(zip(xs, outcomes, strict=True))
 
     def dots(chosen: Iterable[tuple[float, Outcome]]) -> list[Point]:
-        return [
-            _point(
-                x,
-                _log(o.duration_seconds),
-                f"{units.duration(o.duration_seconds)} of {units.duration(o.timeout_seconds)} allowed",
-            )
-            for x, o in chosen
-        ]
+        return [_point(x, _log(o.duration_seconds), _allowed(o)) for x, o in chosen]
 
-    chart.add("", [(x, _log(o.timeout_seconds)) for x, o in placed], show_dots=False)
+    stems = [(x, y) for x, o in placed for y in (_log(o.duration_seconds), _log(o.timeout_seconds), None)]
+    chart.add("", stems, show_dots=False, allow_interruptions=True)
     chart.add("", dots((x, o) for x, o in placed if not _missed(o)), stroke=False)
     chart.add("", dots((x, o) for x, o in placed if _missed(o)), stroke=False, dots_size=5)
     return _svg(chart, f"Durations and their deadlines over time; {sum(map(_missed, outcomes))} missed")
@@ -93,12 +87,12 @@ def trade_off(comparison: Comparison) -> Markup:
     adaptive, fixed = comparison.trade_off, [comparison.fixed] if comparison.fixed else []
     relay = [result.effect for result in comparison.results if result.settings.policy == "relay"]
     effects = [*adaptive.values(), *fixed, *relay]
-    span, ticks = _time_axis([effect.mean_timeout_seconds for effect in effects])
+    span, ticks = _time_axis([effect.warm_mean_timeout_seconds for effect in effects])
     most = max(*(effect.killed_percent for effect in effects), 0.1)
     step = next(size for size in (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25) if most <= 4 * size)
     marks = [{"value": step * index, "label": f"{step * index:g}%"} for index in range(5)]
     chart = _chart(
-        "A hung task holds its GPU for (mean)",
+        "A hung task holds its GPU for (mean after warm-up)",
         "Honest tasks killed",
         span,
         ticks,
@@ -107,7 +101,7 @@ def trade_off(comparison: Comparison) -> Markup:
     )
 
     def dot(name: str, effect: Effect) -> Point:
-        return _point(_log(effect.mean_timeout_seconds), effect.killed_percent, f"{name} {units.in_words(effect)}")
+        return _point(_log(effect.warm_mean_timeout_seconds), effect.killed_percent, f"{name} {units.in_words(effect)}")
 
     targets = [dot(f"adaptive at {rate:g}", effect) for rate, effect in adaptive.items()]
     chart.add("", [target["value"] for target in targets], show_dots=False)
@@ -115,6 +109,10 @@ def trade_off(comparison: Comparison) -> Markup:
     chart.add("", [dot("your fixed timeout", effect) for effect in fixed], stroke=False, dots_size=5)
     chart.add("", [dot("relay", effect) for effect in relay], stroke=False, dots_size=5)
     return _svg(chart, "Share of honest tasks killed against the mean deadline; the table has the same numbers")
+
+
+def _allowed(outcome: Outcome) -> str:
+    return f"{units.duration(outcome.duration_seconds)} of {units.duration(outcome.timeout_seconds)} allowed"
 
 
 def _missed(outcome: Outcome) -> bool:
@@ -146,6 +144,7 @@ def _time_axis(seconds: Sequence[float]) -> tuple[tuple[float, float], list[Poin
     low, high = _log(min(seconds)) - 0.2, _log(max(seconds)) + 0.2
     candidates = _FINE_TIME_TICKS if high - low < 2.4 else _TIME_TICKS
     ticks = [tick for tick in candidates if low <= math.log10(tick) <= high] or [10 ** ((low + high) / 2)]
+    ticks = ticks[:: math.ceil(len(ticks) / 8)]
     return (low, high), [{"value": math.log10(tick), "label": units.duration(tick)} for tick in ticks]
 
 

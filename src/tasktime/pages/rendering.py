@@ -27,6 +27,7 @@ _environment.filters |= {
     "number": units.number,
     "duration": units.duration,
     "percent": units.percent,
+    "off_by": units.off_by,
     "counted": units.counted,
     "speeds": units.speeds,
     "in_words": units.in_words,

@@ -31,6 +31,11 @@ def percent(share: float | None) -> str:
     return NOTHING if share is None else f"{_trimmed(float(f'{100 * share:.2g}'))}%"
 
 
+def off_by(log_error: float | None) -> str:
+    """A mean absolute log error as a percentage: ln 2 is 100%."""
+    return NOTHING if log_error is None else percent(math.expm1(min(log_error, 100)))
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
