@@ -30,7 +30,7 @@ def with_examples():
             yield pytest.param(page, id=page.name, marks=live if OLLAMA in str(found) else [])
 
 
-@pytest.mark.parametrize("page", with_examples())
+@pytest.mark.parametrize("page", list(with_examples()))
 def test_the_examples_run_and_print_what_their_comments_say(page, serve, request):
     """Only the ports are changed."""
     examples, addresses = blocks(page, "python", "sh"), {}

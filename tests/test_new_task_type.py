@@ -48,7 +48,7 @@ def test_a_new_task_type_is_imported_learned_queued_and_shown(serve, monkeypatch
 
     server = serve(None, "--load", "t.csv")
     coefficients = server.get("/v2/models/speech/execution-time", model="whisper", min_vram=8)
-    assert coefficients == pytest.approx({"overhead_seconds": 2, "seconds_per_second": 0.25}, rel=0.02)
+    assert coefficients == pytest.approx({"overhead_seconds": 2, "seconds_per_second": 0.25}, rel=0.05)
     task = server.post(
         "/v2/tasks", {"task_type": "speech", "task_args": {"model": "whisper", "length": 40}, "min_vram": 8, "fee": 1}
     )

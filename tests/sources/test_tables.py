@@ -51,6 +51,7 @@ def test_a_variant_reads_like_the_clean_file(read, content):
         ("model,duration_s,output_tokens,timestamp\nm,1,5,01/02/2026", "day first or month first"),
         ("model,duration_s,output_tokens,Output Tokens\nm,1,5,6", "two columns"),
         ("model,duration_s,output_tokens\nm,1,5,6", "needs quotes"),
+        ('duration_s,output_tokens,model\n1,5,m\n1,5,"m\n1,5,m', "line 3: a quote is opened and never closed"),
         ("just some words", "no known format"),
         (b"PK\x03\x04rest", "save it as CSV"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),

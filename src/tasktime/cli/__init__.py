@@ -1,5 +1,6 @@
 """The `tasktime` command. Each command imports what is slow to load only once it runs."""
 
+import io
 import logging
 import os
 import sys
@@ -46,6 +47,8 @@ def _tasktime(
 
 def main() -> None:
     """Exit status 2 is bad input, and 1 a database or server that cannot be used."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no error
     logging.basicConfig(format="%(message)s")
     try:
         app(prog_name="tasktime")

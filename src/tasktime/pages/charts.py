@@ -55,7 +55,7 @@ def accuracy(outcomes: Sequence[Outcome]) -> Markup:
 
 
 def deadlines_over_time(outcomes: Sequence[Outcome], numbers: Sequence[int] | None = None) -> Markup:
-    """Each duration with a stem up to its deadline. The axis is time where the tasks have times that differ, else their order."""
+    """Each duration with a stem up to its deadline: by time where the tasks have times, else in order."""
     if not outcomes:
         return Markup()
     xs: Sequence[float] = [outcome.finished_at for outcome in outcomes]

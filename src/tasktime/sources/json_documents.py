@@ -52,7 +52,9 @@ def documents(lines: Iterator[str]) -> Iterator[Document | Skip]:
             if unfinished and not ended and more():
                 continue
             cause = error.msg.removesuffix(" at").lower() if isinstance(error, json.JSONDecodeError) else "too big"
-            yield Skip(line, f"not valid JSON ({'cut short' if unfinished else cause})")
+            fault = line + text.count("\n", at, getattr(error, "pos", at))
+            where = f"at line {fault}" if fault > line + 1 and not unfinished else ""
+            yield Skip(line, f"not valid JSON ({'cut short' if unfinished else cause})", example=where)
             indent, at = _indent(text, at), text.index("\n", at)
             continue
         indent = None

@@ -1,9 +1,10 @@
 """ComfyUI's `/history`. Custom nodes rename classes, so nodes are known by their inputs and links."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct, convert
 
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
@@ -26,7 +27,8 @@ class Node(Struct):
 
 
 class Event(Struct):
-    timestamp: float | None = None
+    timestamp: Annotated[float, Meta(ge=1e11)] | None = None
+    """Unix milliseconds."""
     nodes: list[str | int] = []
 
 
@@ -122,7 +124,11 @@ def _count(graph: dict[str, Node], node: Node, names: tuple[str, ...]) -> int | 
     if source := _linked(graph, value):
         numbers = [held for held in source.inputs.values() if type(held) is int]
         value = source.inputs.get(name, numbers[0] if len(source.inputs) == len(numbers) == 1 else None)
-    return None if value is None or isinstance(value, list) else checks.count(name, value)
+    if value is None or isinstance(value, list):
+        return None
+    with suppress(ValueError):  # ComfyUI takes "20" and 20.0 for 20
+        value = convert(value, int, strict=False)
+    return checks.count(name, value)
 
 
 def _upstream(graph: dict[str, Node], start: Node, links: tuple[str, ...]) -> Iterator[Node]:

@@ -58,14 +58,17 @@ def _find_header(head: str, options: TableOptions) -> tuple[str, int]:
 
 def _rows(lines: Iterator[str], delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=False)
-    line = above + 1
+    # The blank lines at the end come out as empty rows, unless an open quote has swallowed the rest of the file.
+    reader = csv.reader(chain(lines, "\n\n"), delimiter=delimiter, skipinitialspace=True)
+    line, began, row = above + 1, 0, []
     try:
         for row in reader:
-            yield line, row
+            yield (began := line), row
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise InvalidInput("", f"line {line}: {error}; look there for a quote that is never closed") from None
+    if row:
+        raise InvalidInput("", f"line {began}: a quote is opened and never closed")
 
 
 def _survey(header: Header, rows: list[list[str]], delimiter: str) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each, has_keys, output_tokens
@@ -53,12 +54,12 @@ def output_budget(parameters: object) -> Any:
 
 
 def _rows(line: int, payload: Payload) -> Iterator[Item]:
-    failed = payload.status == "failure"
+    failed = (payload.status or "").lower() == "failure"
     cause = _at(payload.error_information, "error_class") or (payload.error_str or "").partition(":")[0]
     timed_out = failed and ("timeout" in str(cause).lower() or _at(payload.error_information, "error_code") == "408")
     if payload.cache_hit in (True, "True", "true"):
         yield Skip(line, "answered from LiteLLM's cache", bad=False)
-    elif payload.call_type and not any(kind in payload.call_type for kind in _GENERATING):
+    elif payload.call_type and not any(kind in payload.call_type.lower() for kind in _GENERATING):
         yield Skip(line, "not a text generation call", bad=False)
     elif failed and not timed_out:
         yield Skip(line, FAILED, bad=False)
@@ -66,7 +67,7 @@ def _rows(line: int, payload: Payload) -> Iterator[Item]:
         started, ended = read_time("startTime", payload.startTime), read_time("endTime", payload.endTime)
         assert started is not None and ended is not None
         usage = _at(payload.metadata, "usage_object") or _at(payload.response, "usage")
-        reasoning = _at(usage, "completion_tokens_details", "reasoning_tokens")
+        reasoning = msgspec.convert(_at(usage, "completion_tokens_details", "reasoning_tokens") or 0, int, strict=False)
         fields = {
             # Ollama numbers its answers from 0 to 999, so the id alone does not tell calls apart.
             "sample_id": payload.id and f"{payload.id}@{started:.3f}",
@@ -74,9 +75,7 @@ def _rows(line: int, payload: Payload) -> Iterator[Item]:
             "status": "timeout" if timed_out else "success",
             "duration_seconds": round(ended - started, 6),
             "input_tokens": payload.prompt_tokens,
-            "completion_tokens": output_tokens(
-                payload.completion_tokens, reasoning if type(reasoning) is int else None
-            ),
+            "completion_tokens": output_tokens(payload.completion_tokens, reasoning),
             "max_new_tokens": output_budget(payload.model_parameters),
             "finished_at": ended,
         }

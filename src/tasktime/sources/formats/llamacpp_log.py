@@ -22,6 +22,7 @@ def read(lines: Iterable[str]) -> Iterator[Item]:
     announced: set[str] = set()
     phases: dict[tuple[str, str], dict[str, int]] = {}
     for number, line in enumerate(lines, 1):
+        line = line.replace("\xa0", " ")  # as a log copied from a web page has it
         instance = found[1] if (found := _INSTANCE.match(line)) else ""
         if found := _LOADING.search(line):
             models[instance] = _file_name(found[1])

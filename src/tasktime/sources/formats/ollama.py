@@ -17,7 +17,7 @@ class Response(Struct):
     model: str | None = None
     created_at: str | None = None
     done: bool | None = None
-    done_reason: str = ""
+    done_reason: str | None = None
     error: Any = None
     total_duration: int = 0
     load_duration: int = 0
