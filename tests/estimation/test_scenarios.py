@@ -158,7 +158,7 @@ def test_one_slow_worker_is_flagged_moves_nothing_and_is_cleared(world, others_b
     assert not world.flagged()
 
 
-@pytest.mark.parametrize("when", ["before", "after", "among"])
+@pytest.mark.parametrize("when", ["before", "after", "among", "at random"])
 @pytest.mark.parametrize("in_turns", [True, False])
 @on_most_seeds
 def test_a_worker_that_reports_impossible_speed_is_flagged_and_ignored(world, when, in_turns):
@@ -166,6 +166,8 @@ def test_a_worker_that_reports_impossible_speed_is_flagged_and_ignored(world, wh
     honest = honest if in_turns else sorted(honest)
     order = ["liar"] * 500 + honest if when == "before" else honest + ["liar"] * 500
     if when == "among":
+        order = [name for worker in honest for name in ("liar", "liar", "liar", worker)]
+    if when == "at random":
         world.random.shuffle(order)
     for name in order:
         world.run(worker=name, slowdown=0.01 if name == "liar" else 1)
@@ -206,17 +208,23 @@ def test_hung_tasks_do_not_drive_deadlines_up(world):
     assert statistics.median(ratios) < 2
 
 
+@pytest.mark.parametrize("order", ["mixed", "rising", "falling"])
+@pytest.mark.parametrize("smaller", [[(832, 480), (1280, 720)], [(320, 240), (832, 480)]])
 @on_most_seeds
-def test_video_cost_that_curves_is_right_at_each_size(world):
-    sizes = [VideoWorkload(image_width=w, image_height=h) for w, h in [(832, 480), (1280, 720), (1920, 1080)]]
+def test_video_cost_that_curves_is_right_at_each_size(world, smaller, order):
+    sizes = [VideoWorkload(image_width=w, image_height=h) for w, h in [*smaller, (1920, 1080)]]
+    jobs = sorted(sizes * 20, key=lambda job: job.image_width, reverse=order == "falling")
+    if order == "mixed":
+        world.random.shuffle(jobs)
 
     def cost(job):
         return 100 * (job.image_width * job.image_height / (832 * 480)) ** 1.6
 
-    for _ in range(60):
-        job = world.random.choice(sizes)
+    for job in jobs:
         world.run(job, seconds=world.noisy(cost(job)))
-    assert all(within(world.estimate(job), cost(job), 0.1) for job in sizes)
+    assert all(within(world.estimate(job), cost(job), 0.1) for job in sizes), [
+        world.estimate(j) / cost(j) for j in sizes
+    ]
     assert world.estimator.estimate(MODEL, sizes[-1], gpu=GPU).terms["curvature"] > 0
 
 
@@ -239,3 +247,43 @@ def test_a_deadline_cut_short_by_the_maximum_says_so():
     deadline = estimator.deadline(MODEL, llm(), gpu=GPU)
     assert (deadline.timeout_seconds, deadline.capped) == (7200, True)
     assert deadline.predicted_seconds == pytest.approx(9000, rel=0.01)
+
+
+def test_hangs_under_a_dtype_that_workers_never_use_do_not_drive_deadlines_up():
+    estimator, asked = Estimator(), Model("m", dtype="bfloat16")
+    for number in range(200):
+        timeout = estimator.deadline(asked, llm(), gpu=GPU).timeout_seconds
+        if number % 20 == 5:
+            estimator.observe_timeout(asked, llm(), gpu=GPU, after_seconds=timeout)
+        else:
+            estimator.observe(asked, llm(), gpu=GPU, duration_seconds=27, execution_dtype="float16")
+    assert timeout == 111
+
+
+@pytest.mark.parametrize(
+    ("rare", "seconds"),
+    [(llm(tokens=5000), 400), (llm(tokens=16, max_new_tokens=300, model_switched=True), 3000)],
+    ids=["no budget", "slow load"],
+)
+def test_rare_long_tasks_get_through_although_quick_ones_run_between_them(rare, seconds):
+    estimator, killed, planned = Estimator(), 0, rare._completed(None)
+    for _ in range(30):
+        for _ in range(19):
+            estimator.observe(MODEL, llm(tokens=16, max_new_tokens=300), gpu=GPU, duration_seconds=2)
+        if (timeout := estimator.deadline(MODEL, planned, gpu=GPU).timeout_seconds) < seconds:
+            estimator.observe_timeout(MODEL, planned, gpu=GPU, after_seconds=timeout)
+            killed += 1
+        else:
+            estimator.observe(MODEL, rare, gpu=GPU, duration_seconds=seconds)
+    assert killed <= 3
+    assert within(estimator.estimate(MODEL, llm(tokens=16), gpu=GPU).seconds, 2, 0.05)
+
+
+@on_most_seeds
+def test_a_few_cache_hits_in_a_row_do_not_wipe_a_mature_record(world):
+    for slowdown in [1] * 300 + [0.01] * 5:
+        world.run(slowdown=slowdown)
+    assert within(world.estimate(), true_seconds(llm()), 0.05)
+    for _ in range(25):
+        world.run(slowdown=0.01)
+    assert within(world.estimate(), true_seconds(llm()) / 100, 0.15)

@@ -14,6 +14,8 @@ from tasktime.domain.task_types.base import TaskType, Vector, Workload
 from tasktime.estimation.records import Catalog, Record, mean
 
 RELAY_MULTIPLIER = 2.0
+SHORTEST_SECONDS, LONGEST_SECONDS = 1e-6, 1e9
+"""Durations are learned within this range, which keeps the arithmetic finite."""
 
 
 class Query(Struct, frozen=True, gc=False):
@@ -49,7 +51,7 @@ class Standing(Enum):
     OUTLIER = "outlier"
     """This task and the worker's previous one are out of line in the same way."""
     NEW_OUTLIER = "new outlier"
-    """The same, where the previous one was still taken as ordinary."""
+    """The same, where the previous one was still counted as an ordinary miss."""
 
 
 class Policy(Protocol):

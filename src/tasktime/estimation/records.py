@@ -68,9 +68,9 @@ def of_dtype(records: Iterable[R], dtype: str) -> list[R]:
 
 
 class Catalog(Generic[R]):
-    """All records. A record that has seen only timeouts can be found by its exact key alone.
+    """All records. A record that has seen only timeouts is *unproven*, and never a candidate for an answer.
 
-    The other indexes list records in the order of their first sample. Look-ups never add a key.
+    The indexes of candidates list them in the order of their first sample. Look-ups never add a key.
     """
 
     def __init__(self) -> None:
@@ -79,6 +79,7 @@ class Catalog(Generic[R]):
         self.by_type: dict[str, list[R]] = {}
         self.by_gpu: dict[tuple[str, Gpu], list[R]] = {}
         self.by_family: dict[Family, dict[Gpu, list[R]]] = {}
+        self.unproven: dict[tuple[Family, Gpu], dict[int, R]] = {}
 
     def __len__(self) -> int:
         return len(self.by_key)
@@ -88,11 +89,22 @@ class Catalog(Generic[R]):
         key = record.task_type, record.gpu, record.model
         self.by_key.pop(key, None)  # so that a snapshot lists records in the order of the indexes
         self.by_key[key] = self.by_number[record.number] = record
-        if record.samples:
+        place = family(record.task_type, record.model), record.gpu
+        if not record.samples:
+            self.unproven.setdefault(place, {})[record.number] = record
+        else:
+            if self.unproven.get(place, {}).pop(record.number, None) and not self.unproven[place]:
+                del self.unproven[place]
             self.by_type.setdefault(record.task_type, []).append(record)
             self.by_gpu.setdefault((record.task_type, record.gpu), []).append(record)
-            gpus = self.by_family.setdefault(family(record.task_type, record.model), {})
+            gpus = self.by_family.setdefault(place[0], {})
             gpus.setdefault(record.gpu, []).append(record)
+
+    def unproven_beside(self, record: R) -> Iterable[R]:
+        """The records of that GPU and model, in any dtype, that have seen only timeouts."""
+        if not self.unproven:
+            return ()
+        return self.unproven.get((family(record.task_type, record.model), record.gpu), {}).values()
 
     def on_gpu(self, task_type: str, model: Model, gpu: Gpu) -> list[R]:
         """The records of that GPU that match the model configuration."""

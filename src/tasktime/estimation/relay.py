@@ -16,6 +16,7 @@ from tasktime.domain.settings import Settings
 from tasktime.domain.task_types import TASK_TYPES
 from tasktime.domain.task_types.base import Vector, Workload
 from tasktime.estimation.policy import (
+    LONGEST_SECONDS,
     RELAY_MULTIPLIER,
     Allowance,
     Forecast,
@@ -72,7 +73,7 @@ class RelayPolicy:
         if sample.timed_out:
             return True
         settings = self._settings
-        seconds = sample.duration_seconds
+        seconds = min(sample.duration_seconds, LONGEST_SECONDS)
         if (predicted := dot(record.weights, features)) > 0:
             seconds = min(seconds, predicted * (1 + settings.max_residual_multiple))
         initial = self._initial[record.task_type].coefficients

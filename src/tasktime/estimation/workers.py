@@ -58,7 +58,7 @@ def judge(worker: Worker, record: Record, sample: Sample, features: Vector) -> S
     worker.leaning = leaning
     if leaning == "normal" or worker.run == 1:
         return Standing.ORDINARY
-    return Standing.NEW_OUTLIER if worker.run == 2 else Standing.OUTLIER
+    return Standing.NEW_OUTLIER if (worker.run, leaning) == (2, "slow") else Standing.OUTLIER
 
 
 def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
@@ -96,7 +96,11 @@ def _compare(name: str, report: Report, record: Record) -> Comparison | None:
     if len(others) < 2:
         return None
     own = _pace(report, record)
-    paces = sorted([*others, (own, report.timed_out)])
+    # A task that timed out would have taken longer, so it ranks with the slowest that finished.
+    slowest = max([pace for pace, timed_out in [*others, (own, report.timed_out)] if not timed_out], default=0.0)
+    ranked = [(max(pace, slowest) if timed_out else pace, timed_out) for pace, timed_out in others]
+    paces = sorted([*ranked, (own, report.timed_out)])
+    most_time_out = 2 * sum(timed_out for _, timed_out in paces) >= len(paces)
     # Of two middle values, the nearer one gives the benefit of the doubt.
     low, high = paces[(len(paces) - 1) // 2], paces[len(paces) // 2]
     median, median_timed_out = low if own <= low[0] else high
@@ -104,11 +108,11 @@ def _compare(name: str, report: Report, record: Record) -> Comparison | None:
     leaning: Verdict = "normal"
     if report.timed_out:
         # A timeout hides how slow the task was, so it counts as slow while most workers finish.
-        if 2 * sum(timed_out for _, timed_out in paces) < len(paces) and ratio > 1:
+        if not most_time_out and ratio > 1:
             leaning = "slow"
     elif ratio > OUTLIER_RATIO and not median_timed_out:
         leaning = "slow"
-    elif ratio < 1 / OUTLIER_RATIO:
+    elif ratio < 1 / OUTLIER_RATIO or (most_time_out and median_timed_out):
         leaning = "fast"
     return Comparison(ratio, leaning, median_timed_out)
 

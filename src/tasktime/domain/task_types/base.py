@@ -12,7 +12,7 @@ from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 
 Vector = tuple[float, ...]
-"""Features or their weights: one number per term of a task type, then one more per curved term."""
+"""Features or their weights: one number per term of a task type, then those for curvature."""
 
 
 class Workload(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -75,8 +75,8 @@ class Term:
     is_rate: bool = False
     published_as: str | None = None
     published_scale: float = 1.0
-    curved: bool = False
-    """A unit of it may cost more in a bigger job. Its extra feature is its amount times the job's size."""
+    curvatures: int = 0
+    """Where a unit costs more in a bigger job: how many more features it has, each its amount times a size."""
     occasional: bool = False
     """Paid by few tasks and erratic, as a model load is."""
 
@@ -95,8 +95,8 @@ class TaskType:
     """The member of the task arguments that names the model."""
     count_arguments: Mapping[str, tuple[str, ...]]
     """For each workload field, the dotted paths in the task arguments that may give it."""
-    curvature_share: float = 1.0
-    """How much of the time curvature may plausibly take, as a share of what a linear term may."""
+    curvature_share: float = 10.0
+    """The doubt about curvature at the start, as a multiple of the doubt about a term."""
     has_variant: bool = True
     generates_text: bool = False
     """Its arguments hold chat messages, and its result says how long the output was."""
@@ -106,10 +106,9 @@ class TaskType:
         return self.workload.task_type
 
     @cached_property
-    def curved(self) -> tuple[tuple[int, int], ...]:
-        """For each curved term, its index and the index of its curvature feature."""
-        terms = [index for index, term in enumerate(self.terms) if term.curved]
-        return tuple((term, len(self.terms) + offset) for offset, term in enumerate(terms))
+    def curved(self) -> tuple[int, ...]:
+        """For each curvature feature, the index of its term."""
+        return tuple(index for index, term in enumerate(self.terms) for _ in range(term.curvatures))
 
     @cached_property
     def occasional(self) -> tuple[int, ...]:

@@ -1,5 +1,6 @@
 """Image generation by diffusion."""
 
+import math
 from typing import ClassVar
 
 from tasktime.domain.task_types.base import TaskType, Term, Vector, Workload, check_dimensions
@@ -24,8 +25,8 @@ class SdWorkload(Workload, frozen=True, kw_only=True):
         return self.num_images * self.image_width * self.image_height * self.steps
 
     def _features(self, output: float) -> Vector:
-        work = float(self.sd_units)
-        return 1.0, work, work * self.image_width * self.image_height
+        work, pixels = float(self.sd_units), self.image_width * self.image_height
+        return 1.0, work, work * math.sqrt(pixels), work * pixels
 
 
 SD = TaskType(
@@ -38,7 +39,7 @@ SD = TaskType(
             10 / 512**2,
             "s per 512 × 512 step",
             display_scale=512**2,
-            curved=True,
+            curvatures=2,
         ),
     ),
     model_argument="base_model",

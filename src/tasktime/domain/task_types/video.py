@@ -1,5 +1,6 @@
 """Video generation by diffusion."""
 
+import math
 from typing import ClassVar
 
 from tasktime.domain.task_types.base import TaskType, Term, Vector, Workload, check_dimensions
@@ -21,7 +22,8 @@ class VideoWorkload(Workload, frozen=True, kw_only=True):
     def _features(self, output: float) -> Vector:
         # Attention spans all frames, so a clip's size is its pixels over all of them.
         pixels = float(self.image_width * self.image_height * self.num_frames)
-        return 1.0, pixels * self.steps, pixels * pixels * self.steps
+        work = pixels * self.steps
+        return 1.0, work, work * math.sqrt(pixels), work * pixels
 
 
 VIDEO = TaskType(
@@ -34,7 +36,7 @@ VIDEO = TaskType(
             0.000001,
             "s per step of 81 frames at 832 × 480",
             display_scale=832 * 480 * 81,
-            curved=True,
+            curvatures=2,
         ),
     ),
     model_argument="base_model",

@@ -5,8 +5,7 @@ thus gets the precision of a long memory, and a changing one the speed of a shor
 terms that a task exercised, so a rare term such as the load time is kept however long it goes unseen.
 
 Noise is taken as relative, so long tasks do not drown short ones, and a residual far beyond the usual counts
-for less (Huber's weight). Reference: Magill, "Optimal adaptive estimation of sampled stochastic processes",
-1965, for the mix; Simon, "Kalman filtering with state constraints", 2010, for the projection.
+for less (Huber's weight). The mix is known as multiple-model adaptive estimation.
 """
 
 import math
@@ -92,12 +91,18 @@ class Fit(Struct, array_like=True, gc=False):
 
     def _open_terms(self, kind: TaskType, features: Vector, seconds: float) -> None:
         """Doubt a term by what it could cost, not by its prior, which may be wrong by any factor."""
-        variances = [0.0] * len(features)
+        size, terms = len(features), len(kind.terms)
+        doubts = [0.0] * size**2
         for term in self.unseen:
             if features[term]:
-                share = 1 if term < len(kind.terms) else kind.curvature_share
-                variances[term] = SHAPE_DOUBT * (share * seconds / features[term]) ** 2
-        self.covariances[:: len(features) + 1] += np.array(variances)[:, None]
+                cost = seconds / features[term] * (1 if term < terms else kind.curvature_share)
+                doubts[term * size + term] += SHAPE_DOUBT * cost * cost
+                if term >= terms:  # curvature takes the place of part of its term, so this job's time stays known
+                    own = kind.curved[term - terms]
+                    relief = cost * features[term] / features[own]
+                    doubts[own * size + own] += SHAPE_DOUBT * relief * relief
+                    doubts[own * size + term] = doubts[term * size + own] = -SHAPE_DOUBT * cost * relief
+        self.covariances += np.array(doubts)[:, None]
         self.unseen = [term for term in self.unseen if not features[term]]
 
 

@@ -13,10 +13,12 @@ from tasktime.estimation import snapshot
 from tasktime.estimation.adaptive.borrowing import Loan, borrow
 from tasktime.estimation.adaptive.fit import TINY_SECONDS
 from tasktime.estimation.adaptive.lengths import Lengths
-from tasktime.estimation.adaptive.margin import Caution
+from tasktime.estimation.adaptive.margin import Caution, Trait
 from tasktime.estimation.adaptive.record import AdaptiveRecord
 from tasktime.estimation.policy import (
+    LONGEST_SECONDS,
     RELAY_MULTIPLIER,
+    SHORTEST_SECONDS,
     Allowance,
     Forecast,
     Query,
@@ -27,9 +29,6 @@ from tasktime.estimation.policy import (
 )
 from tasktime.estimation.records import Catalog, dot
 from tasktime.estimation.workers import OUTLIER_RATIO
-
-SHORTEST_SECONDS, LONGEST_SECONDS = 1e-6, 1e9
-"""Durations are learned within this range, which keeps their squares finite."""
 
 _CeilingKey = tuple[str, str, int]
 _SharedState = tuple[Caution, dict[str, Lengths], list[tuple[_CeilingKey, Vector]]]
@@ -86,13 +85,13 @@ class AdaptivePolicy:
         if records := self._matching(query):
             basis = self._basis(records, features)
             predicted = max([dot(record.weights, features) for record in records])
-            seconds = max([self._deadline(record, features) for record in records])
+            seconds = max([self._deadline(record, workload, features) for record in records])
         else:
             start = self._start(query)
             basis, predicted = start.basis, dot(start.weights, features)
             seconds = self._first_deadline(query, features, predicted)
             if timed_out := query.gpu and self.catalog.by_key.get((query.task_type, query.gpu, query.model)):
-                seconds *= timed_out.margin.stretch
+                seconds *= timed_out.margin.stretch(_traits(workload))
         if second_chance and not self._settings.timeout_multiplier:
             # Enough to show whether the worker is merely on the slow side of its peers.
             seconds = max(seconds, OUTLIER_RATIO * predicted)
@@ -100,7 +99,7 @@ class AdaptivePolicy:
 
     def allowance_on(self, record: AdaptiveRecord, workload: Workload) -> float:
         features, bounded = self._longest(record.model, workload, beforehand=True)
-        return self._deadline(record, features) if bounded else self._settings.max_timeout_seconds
+        return self._deadline(record, workload, features) if bounded else self._settings.max_timeout_seconds
 
     def shared_state(self) -> bytes:
         return snapshot.encode((self._caution, self._lengths, list(self._ceilings.items())))
@@ -114,12 +113,15 @@ class AdaptivePolicy:
 
     def _learn_duration(self, record: AdaptiveRecord, workload: Workload, features: Vector, seconds: float) -> None:
         kind = TASK_TYPES[record.task_type]
+        traits = _traits(workload, finished=True) if record.margin.stretches or self.catalog.unproven else ()
+        # A task that timed out is filed under the dtype that it asked for, which workers may never use.
+        for unproven in self.catalog.unproven_beside(record):
+            unproven.margin.finished(0, traits, None)
         if record.learned is None:
-            record.margin.finished(0, None)
             record.begin(kind, self._start(_query_for(record)).weights, features, seconds)
         else:
             bound, deadline = self._unstretched(record, features)
-            record.margin.finished(seconds / deadline, self._caution if self._ready(record) else None)
+            record.margin.finished(seconds / deadline, traits, self._caution if self._ready(record) else None)
             if not record.learn(record.learned, kind, features, seconds, bound):
                 return
         output, budget = workload._output()
@@ -137,10 +139,13 @@ class AdaptivePolicy:
             deadline = self._first_deadline(query, features, dot(self._start(query).weights, features))
         else:
             deadline = self._unstretched(record, features)[1]
-        record.margin.timed_out(seconds / deadline, self._caution if self._ready(record) else None)
+        record.margin.timed_out(
+            seconds / deadline, _traits(workload)[-1], self._caution if self._ready(record) else None
+        )
 
-    def _deadline(self, record: AdaptiveRecord, features: Vector) -> float:
-        return self._unstretched(record, features)[1] * record.margin.stretch
+    def _deadline(self, record: AdaptiveRecord, workload: Workload, features: Vector) -> float:
+        seconds = self._unstretched(record, features)[1]
+        return seconds * record.margin.stretch(_traits(workload)) if record.margin.stretches else seconds
 
     def _unstretched(self, record: AdaptiveRecord, features: Vector) -> tuple[float, float]:
         """The longest that the job should take without noise, and its deadline before any stretch."""
@@ -168,7 +173,7 @@ class AdaptivePolicy:
         length, budget = workload._output()
         longest: float | None = budget if beforehand or length is None else length
         if longest is None and (lengths := self._lengths.get(model.name)):
-            longest = lengths.longest_likely(self._settings.target_miss_rate)
+            longest = lengths.longest_likely(self._settings.target_miss_rate, self._settings.default_max_new_tokens)
         if longest is None:
             return workload._features(self._settings.default_max_new_tokens), False
         return workload._features(longest), True
@@ -191,3 +196,14 @@ class AdaptivePolicy:
 
 def _query_for(record: AdaptiveRecord) -> Query:
     return Query(record.task_type, record.model, record.gpu, 0)
+
+
+def _traits(workload: Workload, *, finished: bool = False) -> list[Trait]:
+    """The stretches that apply to a task, the most specific last."""
+    length, budget = workload._output()
+    traits: list[Trait] = ["any"]
+    if budget is None and (finished or length is None):
+        traits.append("unbounded")
+    if workload._switched():
+        traits.append("load")
+    return traits

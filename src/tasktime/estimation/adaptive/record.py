@@ -13,8 +13,8 @@ from tasktime.estimation.records import Record, dot
 
 ABSURD = 5.0
 """A task this many times off is held back."""
-ABSURD_TO_RESTART = 3
-"""This many in a row, of one kind and on one side, mean that the fit is what is wrong."""
+SHORTEST_RUN, LONGEST_RUN, SAMPLES_PER_RUN = 3, 10, 30
+"""A run of those, of one kind and on one side, means that the fit is what is wrong. A mature fit needs a longer one."""
 SAMPLES_TO_JUDGE = 5
 LOAD_MEMORY = 0.95
 LOAD_ROOM = 1.5
@@ -43,11 +43,9 @@ class AdaptiveRecord(Record, kw_only=True):
     def begin(self, kind: TaskType, shape: Vector, features: Vector, seconds: float) -> None:
         """Start from one sample. It sets the speed, and `shape` says how the time splits between terms."""
         speed = seconds / max(dot(shape, features), TINY_SECONDS)
-        restarting = self.learned is not None
-        pairs = zip(shape, features, strict=True)
-        self.weights = tuple([w if restarting and not amount else w * speed for w, amount in pairs])
-        fit = Fit.starting_from(self.weights, features)
-        self.learned = Learned(fit, Extent.of(features[: len(kind.terms)], seconds), features, seconds)
+        self.weights = tuple([weight * speed for weight in shape])
+        extent = Extent.of(features[: len(kind.terms)], seconds)
+        self.learned = Learned(Fit.starting_from(self.weights, features), extent, features, seconds)
         self._refit(self.learned, kind, features, seconds, seconds)
 
     def learn(self, learned: Learned, kind: TaskType, features: Vector, seconds: float, bound: float) -> bool:
@@ -59,9 +57,11 @@ class AdaptiveRecord(Record, kw_only=True):
             run = learned.held.pop(exercised, 0)
             if absurd:
                 learned.held[exercised] = run = max(run, 0) + 1 if seconds > expected else min(run, 0) - 1
-                if abs(run) >= ABSURD_TO_RESTART:
-                    self.begin(kind, self.weights, features, seconds)
-                return False
+                # A second very long load is the truth about loads, and says nothing about the other terms.
+                if run < 2 or not any(features[term] for term in kind.occasional):
+                    if abs(run) >= min(SHORTEST_RUN + self.samples // SAMPLES_PER_RUN, LONGEST_RUN):
+                        self._restart(learned, kind, features, seconds, seconds / expected)
+                    return False
 
         for term in kind.occasional:
             if features[term]:
@@ -89,6 +89,13 @@ class AdaptiveRecord(Record, kw_only=True):
         if not self.coefficients and self.learned:
             self.coefficients = self.learned.fit.straightened(self.weights, len(TASK_TYPES[self.task_type].terms))
         return self.coefficients
+
+    def _restart(self, learned: Learned, kind: TaskType, features: Vector, seconds: float, speed: float) -> None:
+        """Fit afresh at the new speed. Terms that this task did not exercise keep their weights."""
+        self.weights = tuple([w * speed if amount else w for w, amount in zip(self.weights, features, strict=True)])
+        learned.fit, learned.usual_seconds, learned.held = Fit.starting_from(self.weights, features), seconds, {}
+        learned.extent.seconds_at_most = [min(old * speed, LARGEST_WEIGHT) for old in learned.extent.seconds_at_most]
+        self._refit(learned, kind, features, seconds, seconds)
 
     def _refit(self, learned: Learned, kind: TaskType, features: Vector, seconds: float, expected: float) -> None:
         weights = learned.fit.learn(kind, features, seconds, expected, self.margin.spread)
