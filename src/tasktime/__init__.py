@@ -4,6 +4,7 @@ from tasktime.domain.answers import Basis, Deadline, Estimate, Quote, RecordSumm
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.settings import Settings
+from tasktime.domain.task_types.base import Workload
 from tasktime.domain.task_types.llm import LlmWorkload
 from tasktime.domain.task_types.sd import SdWorkload
 from tasktime.domain.task_types.video import VideoWorkload
@@ -25,5 +26,6 @@ __all__ = [
     "Settings",
     "VideoWorkload",
     "WorkerSummary",
+    "Workload",
     "measure",
 ]

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from tasktime.domain import checks
+from tasktime.domain.arguments import check_job, check_model, checked_gpu
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, as_executed
 from tasktime.domain.sample import Sample
@@ -27,6 +28,17 @@ class Field:
     choices: tuple[str, ...] = ()
 
 
+_SIZE_HELP = {
+    "text_input_bytes": "the input's size, in place of input_tokens",
+    "completion_tokens": "the real output length",
+    "max_new_tokens": "the output budget",
+    "model_switched": "whether the model must be loaded first",
+    "image_count": "images in the input",
+    "image_pixels": "pixels of all input images together",
+    "num_images": "images to make",
+}
+
+
 def _workload_fields() -> dict[str, Field]:
     users: dict[str, list[str]] = {}
     kinds: dict[str, Kind] = {}
@@ -34,7 +46,10 @@ def _workload_fields() -> dict[str, Field]:
         for name in task_type.workload.__struct_fields__:
             users.setdefault(name, []).append(task_type.name)
             kinds[name] = "flag" if "bool" in str(task_type.workload.__annotations__[name]) else "count"
-    return {name: Field(kinds[name], f"Workload of {' and '.join(users[name])} tasks") for name in users}
+    return {
+        name: Field(kinds[name], f"{' and '.join(users[name])}: {_SIZE_HELP.get(name, name.replace('_', ' '))}")
+        for name in users
+    }
 
 
 WORKLOAD_FIELDS = _workload_fields()
@@ -166,6 +181,7 @@ def write_time(seconds: float) -> str:
 
 
 def model_fields(model: Model) -> dict[str, Any]:
+    check_model(model)
     return {field: getattr(model, part) for field, part in _MODEL_PARTS.items()}
 
 
@@ -174,10 +190,11 @@ def workload_fields(workload: Workload) -> dict[str, Any]:
 
 
 def gpu_fields(gpu: Gpu | None) -> dict[str, Any]:
-    return {"gpu_name": gpu.name, "gpu_vram": gpu.vram} if gpu else {}
+    return {} if gpu is None else {"gpu_name": checked_gpu(gpu).name, "gpu_vram": gpu.vram}
 
 
 def job_fields(model: Model, workload: Workload, gpu: Gpu | None) -> dict[str, Any]:
+    check_job(model, workload)
     return {
         "task_type": workload.task_type,
         **model_fields(model),

@@ -1,14 +1,16 @@
 """The shapes of answers in JSON, shared by the service, its client and `--json`."""
 
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from tasktime.domain.answers import Basis, Quote, RecordSummary
-from tasktime.tasks.task import Moment, Status
-from tasktime.tasks.task import Task as StoredTask
+from tasktime.tasks.task import Moment, Status, Task
 from tasktime.vocabulary import gpu_fields, model_fields, read_model, require_gpu, workload_fields
+
+Big = TypeVar("Big")
+"""A number that JSON readers would round: a decimal string on the wire, an `int` in the client."""
 
 
 class Receipt(Struct, frozen=True):
@@ -65,26 +67,30 @@ class RecordData(_ModelData, frozen=True, kw_only=True):
         return RecordSummary(gpu=require_gpu(fields), model=read_model(fields), **plain)
 
 
-class QueueSummary(Struct, frozen=True):
-    """Priorities are in gwei (units of 10⁹), as decimal strings, and null on an empty queue."""
+class QueueFields(Struct, Generic[Big], frozen=True):
+    """Priorities are in gwei (units of 10⁹), and absent on an empty queue."""
 
     as_of: int
     queued_task_count: int
-    highest_priority_gwei: str | None = None
-    median_priority_gwei: str | None = None
-    lowest_priority_gwei: str | None = None
+    highest_priority_gwei: Big | None = None
+    median_priority_gwei: Big | None = None
+    lowest_priority_gwei: Big | None = None
 
 
-class Task(_ModelData, frozen=True, kw_only=True):
-    """A task as its callers see it. Times are Unix seconds; `fee` and `priority` are decimal strings."""
+class QueueData(QueueFields[str], frozen=True):
+    pass
+
+
+class TaskFields(_ModelData, Generic[Big], frozen=True, kw_only=True):
+    """A task as its callers see it. Times are Unix seconds."""
 
     task_id: str
     status: Status
     reason: str | None
     """Why it was aborted: `cancelled`, or `queue_`, `execution_`, `validation_` or `upload_timeout`."""
     workload: dict[str, int | bool]
-    fee: str
-    priority: str
+    fee: Big
+    priority: Big
     estimated_seconds: float
     vram_weight: float
     min_vram: int | None
@@ -108,8 +114,10 @@ class Task(_ModelData, frozen=True, kw_only=True):
     timeout_seconds: int | None = None
     remaining_seconds: float | None = None
 
+
+class TaskData(TaskFields[str], frozen=True, kw_only=True):
     @classmethod
-    def of(cls, task: StoredTask, now: Moment) -> Self:
+    def of(cls, task: Task, now: Moment) -> Self:
         order, run = task.order, task.run
         running: dict[str, Any] = {}
         if run:

@@ -43,9 +43,10 @@ def test_a_task_lives_once_even_if_every_first_reply_is_lost(serve, monkeypatch)
 
     with Client(server.url) as client, monkeypatch.context() as patch:
         patch.setattr(httpx.Client, "request", lose_every_other)
-        first, _ = (client.create_task(MODEL, JOB, fee=fee, min_vram=8, reference="job/1") for fee in (10**9, 1))
+        first, _ = (client.create_task(MODEL, JOB, fee=fee, min_vram=8, reference="job/1") for fee in (2**256, 1))
         task = client.claim(worker="w", gpu=GPU, loaded_models=["QWEN"])
         assert (task.task_id, task.reference, task.model_switched) == (first.task_id, "job/1", False)
+        assert (task.fee, client.queue_summary().highest_priority_gwei) == (2**256, 0)
         client.score(task.task_id, "0x" + hashlib.sha256(RESULT).hexdigest().upper())
         client.validate(task.task_id, "valid")
         assert client.upload_result(task.task_id, RESULT).status == "succeeded"
@@ -64,6 +65,7 @@ def test_each_refusal_has_its_exception(serve):
             (Conflict, lambda: client.validate(task_id, "valid")),
             (NotFound, lambda: client.task("unknown")),
             (InvalidInput, lambda: client.estimate(MODEL, JOB)),
+            (InvalidInput, lambda: client.estimate("qwen", JOB, gpu="H100")),
             (Unavailable, Client(f"http://127.0.0.1:{free_port()}", retries=1).records),
         ]:
             with pytest.raises(kind):

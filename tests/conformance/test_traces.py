@@ -21,7 +21,8 @@ def test_the_backtest_command_reproduces_relays_scores(tasktime):
     recorded = {trace: scores for (trace, method), scores in baselines().items() if method == "relay"}
     results = tasktime("backtest", "--policy", "relay", "--json", *(shared(f"traces/{t}.csv") for t in recorded)).json
     for result, expected in zip(results, recorded.values(), strict=True):
-        assert {name: result[name] for name in expected} == pytest.approx(expected, rel=0.05), result["trace"]
+        for name, score in expected.items():
+            assert result[name] == (score if score is None else pytest.approx(score, rel=0.05)), (result["trace"], name)
 
 
 def test_the_adaptive_policy_meets_its_targets():

@@ -102,7 +102,7 @@ def test_a_new_pairing_borrows_the_model_scaled_by_how_the_gpus_compare():
     teach(estimator, 90)
     estimate = estimator.estimate(MODEL, llm(), gpu=fast)
     assert estimate.seconds == pytest.approx(30, rel=0.02)
-    assert estimate.basis.fallback_used and "another GPU" in estimate.basis.description
+    assert estimate.basis.fallback_used and "on RTX 4090, scaled" in estimate.basis.description
 
 
 def test_a_cold_deadline_is_never_below_relays_rule():
@@ -167,6 +167,10 @@ def test_image_and_video_arguments_have_their_spellings_and_defaults():
     assert measure("sd", {"base_model": "m", "task_config": {"num_images_per_prompt": 2}})[1] == SdWorkload(
         num_images=2
     )
+    assert measure("sd", {"base_model": "m", "task_config": {"width": 64, "num_inference_steps": 9}})[1] == SdWorkload(
+        image_width=64, steps=9
+    )
+    assert measure("llm", {"model": "m", "prompt": "x" * 4000})[1].text_input_bytes > 4000
     video = measure("video", '{"base_model": "m", "task_config": {"width": 1280}}')[1]
     assert video == VideoWorkload(image_width=1280, image_height=480, num_frames=81, steps=30)
     assert refused(measure, "llm", '{"model": "m", "messages": ' + "[" * 5000 + "]" * 5000 + "}") == "task_args"

@@ -85,3 +85,11 @@ def test_no_prompt_image_or_result_reaches_the_database_or_the_logs(serve, tmp_p
     assert b"RTX 4090" in kept
     for text in (secret.encode(), image[60:100].encode(), picture.getvalue()[60:100]):
         assert text not in kept
+
+
+def test_a_retried_score_is_harmless_even_after_the_validator_has_acted(serve):
+    server, score = serve(), {"score": "ab", "request_id": "first"}
+    server.post("/v2/tasks", TASK | {"task_id": "t"}), server.post("/v2/tasks/t/start", OFFER)
+    server.post("/v2/tasks/t/score", score), server.post("/v2/tasks/t/validate", {"outcome": "valid"})
+    assert server.post("/v2/tasks/t/score", score)["status"] == "validated"
+    assert server.http.post("/v2/tasks/t/score", json={"score": "ab"}).status_code == 409

@@ -94,7 +94,7 @@ def test_a_write_that_fails_leaves_nothing(database):
 def test_a_snapshot_whole_or_damaged_gives_what_the_log_gives(database, damage):
     samples = timings(450, worker="w")
     append(database, samples[:400])
-    caught_up(database, {}).save(at_least=1)
+    caught_up(database, {}).save()
     append(database, samples[400:])
     if damage:
         with database.writing() as writing:
@@ -113,11 +113,13 @@ def test_older_history_is_learned_in_its_own_time_order(database):
     assert replica.estimator.records() == in_memory(old + new)
 
 
-def test_a_live_report_that_is_a_little_late_is_learned_in_log_order(database):
+def test_late_live_reports_are_learned_in_log_order_unless_they_are_a_backfill(database):
     first, second = timings(2, start=time.time() - 60)
     append(database, [second]), append(database, [first])
     assert database.head().epoch == 0
-    append(database, timings(1))
+    append(database, timings(1))  # one wrong clock
+    assert database.head().epoch == 0
+    append(database, timings(20))
     assert database.head().epoch == 1
 
 

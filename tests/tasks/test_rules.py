@@ -128,7 +128,8 @@ def test_a_switch_is_set_from_the_loaded_models(make, policy, loaded, required, 
 def test_without_loaded_models_the_previous_task_decides_unless_the_caller_says(fleet):
     for task_id, model in zip("abcd", ["qwen", "qwen", "llama", "qwen"], strict=True):
         fleet.create(task_id, model=Model(model))
-    assert [fleet.start(task_id, loaded=None).run.model_switched for task_id in "abc"] == [True, False, True]
+    runs = [fleet.start(task_id, loaded=None).run for task_id in "abc"]
+    assert [(run.model_switched, run.timeout_seconds) for run in runs] == [(False, 311), (False, 71), (True, 311)]
     assert fleet.start("d", loaded=None, model_switched=False).run.model_switched is False
 
 
@@ -211,6 +212,11 @@ def test_downtime_is_not_held_against_a_worker_and_teaches_nothing(fleet):
     assert (fleet.get("hangs").reason, fleet.log()) == ("execution_timeout", [])
     fleet.scored("later", workload=SdWorkload())
     assert fleet.validate("later").sampled
+
+
+def test_a_stall_too_brief_to_show_in_a_long_task_does_not_cost_its_sample(fleet):
+    fleet.create(), fleet.start(loaded=[]), fleet.outage(2), fleet.wait(200)
+    assert fleet.finish().sampled
 
 
 def test_the_remaining_time_falls_and_stays_sensible_once_overdue(fleet):

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Self
 from urllib.parse import quote
 
+from tasktime.client.answers import QueueSummary, Task
 from tasktime.client.estimator_verbs import EstimatorVerbs
 from tasktime.client.timed import TimedRun, Timer
 from tasktime.client.transport import Transport
@@ -17,7 +18,6 @@ from tasktime.domain.task_types.base import Workload
 from tasktime.tasks.task import Status
 from tasktime.tasks.transitions import Outcome
 from tasktime.vocabulary import gpu_fields, job_fields
-from tasktime.wire import QueueSummary, Task
 
 
 class Client(EstimatorVerbs):
@@ -33,12 +33,15 @@ class Client(EstimatorVerbs):
         url: str | None = None,
         *,
         token: str | None = None,
-        timeout_seconds: float = 10.0,
+        request_timeout_seconds: float = 10.0,
         retries: int = 5,
         max_timeout_seconds: float = Settings().max_timeout_seconds,
     ) -> None:
         self._transport = Transport(
-            url, token, checks.number("timeout_seconds", timeout_seconds), checks.count("retries", retries)
+            url,
+            token,
+            checks.number("request_timeout_seconds", request_timeout_seconds),
+            checks.count("retries", retries),
         )
         self._timer = Timer(self._transport, max_timeout_seconds)
 
@@ -116,10 +119,10 @@ class Client(EstimatorVerbs):
 
     def score(self, task_id: str, score: str, *, execution_dtype: str | None = None) -> Task:
         """Stop the clock. An LLM task's score is the SHA-256 of its result, in hex."""
-        return self._act(task_id, "score", {"score": score, "execution_dtype": execution_dtype})
+        return self._act(task_id, "score", _new_request() | {"score": score, "execution_dtype": execution_dtype})
 
     def validate(self, task_id: str, outcome: Outcome) -> Task:
-        return self._act(task_id, "validate", {"outcome": outcome})
+        return self._act(task_id, "validate", _new_request() | {"outcome": outcome})
 
     def upload_result(self, task_id: str, result: bytes) -> Task:
         return self._act(task_id, "result", bytes(result))
@@ -160,6 +163,10 @@ class Client(EstimatorVerbs):
         return task
 
 
+def _new_request() -> dict[str, Any]:
+    return {"request_id": uuid.uuid4().hex}
+
+
 def _path(task_id: str) -> str:
     return "/v2/tasks/" + quote(checks.name("task_id", task_id), safe="")
 
@@ -169,7 +176,7 @@ def _offer(worker: str, gpu: Gpu, loaded_models: Iterable[str] | None, model_swi
         "worker": worker,
         "loaded_models": _names("loaded_models", loaded_models),
         "model_switched": model_switched,
-        "request_id": uuid.uuid4().hex,
+        **_new_request(),
     }
 
 

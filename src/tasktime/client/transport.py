@@ -71,7 +71,7 @@ def _data(response: httpx.Response, shape: Any) -> Any:
     try:
         data = msgspec.json.decode(response.content)["data"]
         if response.is_success:
-            return msgspec.convert(data, shape)
+            return msgspec.convert(data, shape, strict=False)
         field_name, message = data["field_name"], data["message"]
     except (msgspec.DecodeError, LookupError, TypeError):
         raise Unavailable(f"it answered {status}, and not in tasktime's form") from None

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.arguments import check_job, check_model, checked_gpu
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, as_executed
 from tasktime.domain.sample import Sample, model_for
@@ -59,11 +60,11 @@ class Estimator:
         execution_dtype: str | None = None,
     ) -> bool:
         """Learn from a finished task. Returns whether it counted: only a failed `relay` solve does not."""
-        _check_job(model, workload)
+        check_job(model, workload)
         sample = Sample(
             model=as_executed(model, execution_dtype),
             workload=workload,
-            gpu=_checked_gpu(gpu),
+            gpu=checked_gpu(gpu),
             duration_seconds=duration_seconds,
             worker=worker,
             min_vram=0 if min_vram is None else min_vram,
@@ -76,12 +77,12 @@ class Estimator:
         self, model: Model, workload: Workload, *, gpu: Gpu, after_seconds: float, worker: str | None = None
     ) -> None:
         """Learn that a task was stopped unfinished. This may lengthen deadlines; it changes no coefficient."""
-        _check_job(model, workload)
+        check_job(model, workload)
         seconds = checks.number("after_seconds", after_seconds)
         sample = Sample(
             model=model,
             workload=workload,
-            gpu=_checked_gpu(gpu),
+            gpu=checked_gpu(gpu),
             duration_seconds=seconds,
             timed_out=True,
             worker=worker,
@@ -94,7 +95,7 @@ class Estimator:
         self, model: Model, workload: Workload, *, gpu: Gpu | None = None, min_vram: int | None = None
     ) -> Estimate:
         """How long the job takes on that GPU, or on the mean GPU with at least `min_vram` GB."""
-        _check_job(model, workload)
+        check_job(model, workload)
         query = _query(workload.task_type, model, gpu, min_vram)
         features = self._features(workload)
         output, budget = workload._output()
@@ -123,7 +124,7 @@ class Estimator:
 
         It uses the output budget and no model switch, and counts at least 1 s.
         """
-        _check_job(model, workload)
+        check_job(model, workload)
         amount = checks.fee(fee)
         estimate = self.estimate(model, workload._completed(None)._with_switch(False), gpu=gpu, min_vram=min_vram)
         seconds = max(estimate.seconds, MIN_QUOTE_SECONDS)
@@ -142,8 +143,8 @@ class Estimator:
         min_vram: int | None = None,
     ) -> Deadline:
         """How long to wait for the job on that GPU before giving up on it."""
-        _check_job(model, workload)
-        query = _query(workload.task_type, model, _checked_gpu(gpu), min_vram)
+        check_job(model, workload)
+        query = _query(workload.task_type, model, checked_gpu(gpu), min_vram)
         name = checks.optional_name("worker", worker)
         with self._lock:
             known = self._workers.get(name) if name else None
@@ -162,7 +163,7 @@ class Estimator:
     ) -> dict[str, float]:
         """The data of the public execution-time endpoint."""
         kind = task_type_named(task_type)
-        _check_model(model)
+        check_model(model)
         query = _query(task_type, model, gpu, min_vram)
         with self._lock:
             return kind.publish(self._policy.forecast(query, None).coefficients)
@@ -262,26 +263,8 @@ def _settle_switch(workload: Workload, model: Model, worker: Worker | None) -> W
     return workload
 
 
-def _check_model(model: object) -> None:
-    if not isinstance(model, Model):
-        raise InvalidInput("model", 'must be a Model, such as Model("Qwen/Qwen3-8B")')
-
-
-def _check_job(model: object, workload: object) -> None:
-    _check_model(model)
-    if not isinstance(workload, Workload):
-        names = ", ".join(kind.workload.__name__ for kind in TASK_TYPES.values())
-        raise InvalidInput("workload", f"must be one of {names}")
-
-
-def _checked_gpu(gpu: object) -> Gpu:
-    if not isinstance(gpu, Gpu):
-        raise InvalidInput("gpu", 'must be a Gpu, such as Gpu("RTX 4090", vram=24)')
-    return gpu
-
-
 def _query(task_type: str, model: Model, gpu: Gpu | None, min_vram: int | None) -> Query:
     if gpu is None and min_vram is None:
         raise InvalidInput("min_vram", "required where no GPU is named")
     demand = 0 if min_vram is None else checks.count("min_vram", min_vram)
-    return Query(task_type, model_for(task_type, model), None if gpu is None else _checked_gpu(gpu), demand)
+    return Query(task_type, model_for(task_type, model), None if gpu is None else checked_gpu(gpu), demand)

@@ -75,8 +75,10 @@ def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
         timeouts = sum(c is not None and r.timed_out for r, c in zip(worker.recent, found, strict=True))
         tasks = f"its last {len(compared)} tasks" if len(compared) > 1 else "its last task"
         evidence = f"{tasks} took {ratio:.3g} times as long as the median worker's"
+        if slow or fast:
+            evidence += f"; {max(slow, fast)} out of line, where {VOTES_FOR_A_VERDICT} make a verdict"
         if timeouts:
-            evidence += f"; {timeouts} of them timed out and would have taken longer"
+            evidence += f"; {timeouts} timed out and would have taken longer"
     return WorkerSummary(
         name=worker.name,
         verdict=verdict,

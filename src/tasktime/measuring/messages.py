@@ -10,8 +10,10 @@ from tasktime.measuring.images import image_pixels
 def measure_messages(arguments: Mapping[str, Any]) -> dict[str, int]:
     """The workload fields that describe the input: text bytes, images and their pixels."""
     pixels: list[int] = []
+    # A request to complete text has a `prompt` or an `input` in place of messages.
+    messages = next((arguments[key] for key in ("messages", "prompt", "input") if key in arguments), None)
     text = {
-        "messages": _without_images(arguments.get("messages"), pixels),
+        "messages": _without_images(messages, pixels),
         "template_args": arguments.get("template_args"),
         "tools": arguments.get("tools"),
     }

@@ -61,7 +61,7 @@ class Runtime:
             thread.join(timeout=5)
         if not any(thread.is_alive() for thread in self._threads):
             try:
-                self.replica.save(at_least=1)
+                self.replica.save()
             except Unavailable as error:
                 logger.warning("No snapshot was written on the way out: %s", error)
         self.database.close()
@@ -91,10 +91,9 @@ class Runtime:
         self.database_up, self.last_entry = True, head.last_entry
         self.replica.catch_up(head)
         with self._progress:
-            if self.replica.epoch == head.epoch:
-                self.current_at = asked_at
+            self.current_at = asked_at
             self._progress.notify_all()
-        self.replica.save()
+        self.replica.save_if_due()
         if self.estimator.record_count > self._frozen_records:
             # Records hold no cycles, and a full collection over thousands of them would stall every request.
             gc.collect()

@@ -18,5 +18,5 @@ def add_history(database: Database, samples: Iterable[Sample]) -> Iterator[tuple
     earlier, remaining = database.head().last_entry, iter(samples)
     while chunk := list(islice(remaining, CHUNK)):
         with database.writing() as writing:
-            added = log.append(writing, chunk, lateness=0, among=earlier)
+            added = log.append(writing, chunk, imported_after=earlier)
         yield len(chunk), added

@@ -16,8 +16,8 @@ from tasktime.storage.schema import samples as table
 from tasktime.vocabulary import cached_gpu, cached_model
 
 PAGE = 200
-LIVE_LATENESS_SECONDS = 3600.0
-"""Live reports arrive a little out of order. Only one later than this counts as history."""
+LIVE_LATENESS_SECONDS, BACKFILL_SAMPLES = 3600.0, 20
+"""Live reports come a little out of order, and some clocks are wrong. Only so many at once, so late, are history."""
 
 _DECODERS = {name: msgspec.json.Decoder(kind.workload) for name, kind in TASK_TYPES.items()}
 _KNOWN_IDS = sa.select(table.c.sample_id).where(table.c.sample_id.in_(sa.bindparam("ids", expanding=True)))
@@ -45,18 +45,13 @@ class _Row(NamedTuple):
     duration_seconds: float
 
 
-def append(
-    writing: Writing,
-    samples: Sequence[Sample],
-    *,
-    lateness: float = LIVE_LATENESS_SECONDS,
-    among: int | None = None,
-) -> int:
+def append(writing: Writing, samples: Sequence[Sample], *, imported_after: int | None = None) -> int:
     """Add the samples whose ids are new, and return how many those were.
 
-    A sample that is `lateness` older than one already in its record is history, and must not override what is
-    newer, so it puts a marker in the log. `among` limits that comparison to the first so many entries.
+    History must not override what is newer, so it puts a marker in the log. An import gives the log's last entry
+    from before it began, and any of its samples that is older than one of those in its record is history.
     """
+    lateness, enough = (LIVE_LATENESS_SECONDS, BACKFILL_SAMPLES) if imported_after is None else (0.0, 1)
     now, head = round(time.time(), 6), writing.head
     seen = _known_ids(writing.connection, [sample.sample_id for sample in samples if sample.sample_id])
     prefix = secrets.token_hex(8)
@@ -70,7 +65,8 @@ def append(
     if not rows:
         return 0
     late = [row for row in rows if row.finished_at + lateness < head.newest_finished_at]
-    is_history = _older_than_their_records(writing, late, lateness, head.last_entry if among is None else among)
+    among = head.last_entry if imported_after is None else imported_after
+    is_history = len(late) >= enough and _older_than_their_records(writing, late, lateness, among)
     writing.insert_many(table, rows)
     newest = max(head.newest_finished_at, min(max(row.finished_at for row in rows), now))
     writing.update_head(last_entry=rows[-1].entry, newest_finished_at=newest)

@@ -79,7 +79,7 @@ class TaskQueue:
         with self._database.reading() as connection:
             more = TaskRows(connection).any_open()
         while more:
-            with self._session() as session:
+            with self._session(announce=False) as session:  # waiting for the replica would stop the heartbeat
                 due = session.rows.due_before(session.now.uptime, _BATCH)
                 for task in due:
                     session.apply(task, transitions.expire)
@@ -103,13 +103,14 @@ class TaskQueue:
         estimator, order = self._estimator(), task.order
         settings = estimator.settings
         switched = transitions.switches_model(order, offer, session.rows.previous_models(offer.worker), settings.policy)
-        job = order.workload._with_switch(switched)
+        # Where nobody knows, allow time for a load, but do not learn the task as one.
+        job = order.workload._with_switch(switched is not False)
         deadline = estimator.deadline(order.model, job, gpu=offer.gpu, worker=offer.worker, min_vram=order.min_vram)
         run = Run(
             worker=offer.worker,
             gpu=offer.gpu,
             started=session.now,
-            model_switched=switched,
+            model_switched=bool(switched),
             timeout_seconds=deadline.timeout_seconds,
             expected_seconds=estimator.estimate(order.model, job, gpu=offer.gpu).typical_seconds,
             limit_seconds=max(
@@ -123,7 +124,7 @@ class TaskQueue:
         return started
 
     @contextmanager
-    def _session(self) -> Iterator["_Session"]:
+    def _session(self, *, announce: bool = True) -> Iterator["_Session"]:
         refusal = None
         with self._database.writing() as writing:
             session = _Session(writing, self._clock(writing.connection))
@@ -132,7 +133,7 @@ class TaskQueue:
             except (Conflict, InvalidInput, NotFound) as error:
                 refusal = error  # an expiry that was applied on the way must still be committed
             appended = log.append(writing, self._with_room(session.samples)) if session.samples else 0
-        if appended:
+        if appended and announce:
             self._on_append(writing.head.last_entry)
         if refusal:
             raise refusal

@@ -1,5 +1,7 @@
 """An estimator in memory that follows the log."""
 
+import logging
+import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -10,7 +12,10 @@ from tasktime.storage.database import Database, Head
 from tasktime.storage.stored_settings import changes, local_only, settings_of
 
 SNAPSHOT_EVERY = 5000
-"""Entries between snapshots; with more records than that, as many entries as records."""
+"""Entries between snapshots, at least."""
+SNAPSHOT_TIME_SHARE = 0.05
+
+logger = logging.getLogger(__name__)
 
 
 class Replica:
@@ -28,9 +33,13 @@ class Replica:
         self.revision = 0
         """Changes whenever an answer may have."""
         self._unsaved = 0
+        self._next_save = 0.0
 
     def catch_up(self, head: Head) -> None:
-        """Learn the log as far as `head`. After a marker, the old estimator answers until the new one is whole."""
+        """Learn the log as far as `head`. After a marker, the old estimator answers until the new one is whole.
+
+        A rebuild is finished even if another marker comes meanwhile, so that a stream of them cannot stop learning.
+        """
         if head.epoch != self.epoch or head.last_entry < self.entry:
             self._rebuild(head)
             return
@@ -39,19 +48,22 @@ class Replica:
             self.entry = reach
             self.revision += 1
 
-    def save(self, *, at_least: int | None = None) -> None:
-        """Write a snapshot if enough has been learned since the last."""
-        if self._unsaved >= (at_least or max(SNAPSHOT_EVERY, self.estimator.record_count)):
-            self._unsaved = 0
+    def save(self) -> None:
+        """Write a snapshot if anything has been learned since the last."""
+        if self._unsaved:
+            self._unsaved, began = 0, time.monotonic()
             snapshots.save(self._database, self.estimator, self.epoch, self.entry, self._pause)
+            self._next_save = began + (time.monotonic() - began) / SNAPSHOT_TIME_SHARE
+
+    def save_if_due(self) -> None:
+        if self._unsaved >= SNAPSHOT_EVERY and time.monotonic() >= self._next_save:
+            self.save()
 
     def _rebuild(self, head: Head) -> None:
         settings = settings_of(head, self._local)
         saved = snapshots.load(self._database, head, settings)
         estimator, entry = saved or (LogEstimator(settings), head.marker)
         for page in () if saved else log.history(self._database, head):
-            if self._database.head().epoch != head.epoch:
-                return  # another marker has come, so this work is out of date
             self._learn(estimator, page)
         through = max(entry, head.last_entry)
         for _, page in log.tail(self._database, entry, through):
@@ -61,7 +73,10 @@ class Replica:
 
     def _learn(self, estimator: LogEstimator, page: Iterable[Sample]) -> None:
         for sample in page:
-            estimator.learn(sample)
+            try:
+                estimator.learn(sample)
+            except Exception:  # the log is for ever, so one entry must never keep a replica from starting
+                logger.exception("The log entry %r could not be learned, and is passed over", sample.sample_id)
             self._unsaved += 1
             self._pause()
 
@@ -69,8 +84,6 @@ class Replica:
 def caught_up(database: Database, given: Mapping[str, Any], pause: Callable[[], None] = lambda: None) -> Replica:
     replica = Replica(database, given, pause)
     replica.catch_up(database.head())
-    while replica.epoch < 0:
-        replica.catch_up(database.head())
     return replica
 
 

@@ -113,9 +113,9 @@ class TaskRows:
     def any_ended_before(self, wall: float) -> bool:
         return bool(self._execute(sa.select(table.c.task_id).where(table.c.ended_at < wall).limit(1)).first())
 
-    def previous_models(self, worker: str) -> frozenset[str]:
+    def previous_models(self, worker: str) -> frozenset[str] | None:
         stored = self._execute(sa.select(worker_models.c.models).where(worker_models.c.worker == worker)).scalar()
-        return frozenset(msgspec.json.decode(stored or "[]"))
+        return frozenset(msgspec.json.decode(stored)) if stored else None
 
     def remember_models(self, worker: str, models: frozenset[str], wall: float) -> None:
         values = {"models": msgspec.json.encode(sorted(models)).decode(), "started_at": wall}

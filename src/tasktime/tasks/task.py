@@ -100,6 +100,7 @@ class Task(Struct, frozen=True, kw_only=True):
     ended_at: float | None = None
     last_call: str = ""
     """The call that made this state, so that repeating it is harmless."""
+    request_ids: tuple[str, ...] = ()
     version: int = 0
 
     @property

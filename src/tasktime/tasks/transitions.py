@@ -9,6 +9,7 @@ Each transition returns a `Step`. One that the status forbids raises `Conflict`,
 call returns the task as it is.
 """
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -25,6 +26,7 @@ from tasktime.tasks.task import TERMINAL, Moment, Offer, Order, Run, Status, Tas
 
 Outcome = Literal["valid", "duplicate", "invalid"]
 SOURCE = "tasks"
+NEGLIGIBLE_DOWNTIME = 0.02
 
 _TIMEOUT_REASONS: dict[Status, str] = {
     "queued": "queue_timeout",
@@ -53,12 +55,22 @@ def create(order: Order, quote: Quote, now: Moment, settings: Settings) -> Task:
     )
 
 
-def switches_model(order: Order, offer: Offer, previous: frozenset[str], policy: str) -> bool:
-    """`previous` holds the models of the worker's last task, and stands in where it names none."""
-    if offer.model_switched is not None:
-        return offer.model_switched
+def switches_model(order: Order, offer: Offer, previous: frozenset[str] | None, policy: str) -> bool | None:
+    """`previous` holds the models of the worker's last task, and stands in where it names none. `None` is unknown."""
     loaded = previous if offer.loaded_models is None else offer.loaded_models
+    if offer.model_switched is not None or loaded is None:
+        return offer.model_switched
     return order.models() != loaded if policy == "relay" else not order.models() <= loaded
+
+
+def once(task: Task, request_id: str | None, transition: Callable[[], Step]) -> Step:
+    """Make a call with an id safe to repeat even after others have moved the task on."""
+    if request_id in task.request_ids:
+        return Step(task)
+    step = transition()
+    if request_id is None or step.task is task:
+        return step
+    return Step(replace(step.task, request_ids=(*task.request_ids, request_id)), step.sample)
 
 
 def start(task: Task, run: Run) -> Step:
@@ -137,13 +149,18 @@ def expire(task: Task, now: Moment) -> Step:
         return Step(replace(task, overran=True, due=limit, version=task.version + 1))
     reason = _TIMEOUT_REASONS[task.status]
     aborted = _moved(task, "expire", "aborted", now, reason=reason, overran=task.overran or bool(run))
-    if run is None or run.started.downtime != now.downtime:
+    if run is None or _interrupted(run, now):
         return Step(aborted)
     return Step(aborted, _sample(task, run, run.limit_seconds, now, None, timed_out=True))
 
 
 def _needs_result(task: Task) -> bool:
     return TASK_TYPES[task.order.workload.task_type].generates_text
+
+
+def _interrupted(run: Run, end: Moment) -> bool:
+    """A worker cannot report while the service is down. A stall too brief to show in the duration is let pass."""
+    return abs(end.downtime - run.started.downtime) > NEGLIGIBLE_DOWNTIME * (end.wall - run.started.wall)
 
 
 def _repeats(task: Task, call: str, *allowed: Status) -> bool:
@@ -170,8 +187,7 @@ def _moved(task: Task, call: str, status: Status, now: Moment, due: float | None
 def _sampled(task: Task, tokens: int | None) -> Step:
     run, scored, seconds = task.run, task.scored, task.duration_seconds
     assert run and scored and seconds is not None
-    # A worker cannot report while the service is down, so such a duration is not the task's own.
-    if (tokens is None and _needs_result(task)) or scored.downtime != run.started.downtime or seconds <= 0:
+    if (tokens is None and _needs_result(task)) or _interrupted(run, scored) or seconds <= 0:
         return Step(task)
     return Step(replace(task, sampled=True), _sample(task, run, seconds, scored, tokens, timed_out=False))
 

@@ -87,7 +87,12 @@ LLM = TaskType(
     ),
     model_argument="model",
     count_arguments={
-        "max_new_tokens": ("generation_config.max_new_tokens", "max_completion_tokens", "max_tokens"),
+        "max_new_tokens": (
+            "generation_config.max_new_tokens",
+            "max_completion_tokens",
+            "max_tokens",
+            "max_output_tokens",
+        ),
     },
     curvature_share=0.025,
     has_variant=False,

@@ -45,8 +45,8 @@ SD = TaskType(
     model_argument="base_model",
     count_arguments={
         "num_images": ("task_config.num_images", "task_config.num_images_per_prompt"),
-        "image_width": ("task_config.image_width",),
-        "image_height": ("task_config.image_height",),
-        "steps": ("task_config.steps",),
+        "image_width": ("task_config.image_width", "task_config.width"),
+        "image_height": ("task_config.image_height", "task_config.height"),
+        "steps": ("task_config.steps", "task_config.num_inference_steps"),
     },
 )

@@ -41,9 +41,9 @@ VIDEO = TaskType(
     ),
     model_argument="base_model",
     count_arguments={
-        "image_width": ("task_config.width",),
-        "image_height": ("task_config.height",),
+        "image_width": ("task_config.width", "task_config.image_width"),
+        "image_height": ("task_config.height", "task_config.image_height"),
         "num_frames": ("task_config.num_frames",),
-        "steps": ("task_config.steps",),
+        "steps": ("task_config.steps", "task_config.num_inference_steps"),
     },
 )

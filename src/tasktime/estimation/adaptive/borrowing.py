@@ -41,15 +41,15 @@ def borrow(catalog: Catalog[AdaptiveRecord], query: Query) -> Loan | None:
     neighbours = catalog.by_gpu.get((query.task_type, query.gpu), []) if query.gpu else []
     for donor in same_dtype if neighbours else ():
         if ratios := _speed_ratios(catalog, neighbours, donor):
-            return _loan(donor, median(ratios), "this model on another GPU, scaled by how the two GPUs compare")
+            return _loan(donor, median(ratios), ", scaled by how the two GPUs compare")
     if query.gpu in gpus:
-        return _loan(gpus[query.gpu][-1], 1.0, "this model in another dtype")
+        return _loan(gpus[query.gpu][-1], 1.0, ", in another dtype")
     if relatives:
-        return _loan((same_dtype or relatives)[0], 1.0, "this model on another GPU, or in another dtype")
+        return _loan((same_dtype or relatives)[0], 1.0, ", unscaled")
     if neighbours:
-        return _loan(neighbours[-1], 1.0, "another model on this GPU")
+        return _loan(neighbours[-1], 1.0, ", another model")
     if strangers := catalog.by_type.get(query.task_type):
-        return _loan(strangers[-1], 1.0, "another model on another GPU, so it is only a guess")
+        return _loan(strangers[-1], 1.0, ", so it is only a guess")
     return None
 
 
@@ -69,7 +69,7 @@ def _speed_ratios(
     return ratios
 
 
-def _loan(donor: AdaptiveRecord, ratio: float, source: str) -> Loan:
-    description = f"borrowed from {source}"
+def _loan(donor: AdaptiveRecord, ratio: float, remark: str) -> Loan:
+    description = f"borrowed from {donor.model.name} on {donor.gpu.name}{remark}"
     basis = Basis(samples=0, cold_start=True, fallback_used=True, extrapolated=False, description=description)
     return Loan(donor, ratio, tuple([weight * ratio for weight in donor.weights]), basis)

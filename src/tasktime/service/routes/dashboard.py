@@ -17,7 +17,7 @@ from tasktime.service.access import COOKIE, Access, cookie_for, token_named
 from tasktime.service.replies import AnyRequest, on_error
 from tasktime.service.requests import Page, read_query, runtime_of, typed_query
 from tasktime.vocabulary import JOB_FIELDS, read_job, read_model, require_gpu
-from tasktime.wire import Task
+from tasktime.wire import TaskData
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; "
@@ -99,9 +99,9 @@ def queue(request: AnyRequest) -> Response[str]:
             request,
             "queue",
             now=now.wall,
-            running=[Task.of(task, now) for task in rows.page("started", 0, _ROWS)],
+            running=[TaskData.of(task, now) for task in rows.page("started", 0, _ROWS)],
             running_count=rows.count("started"),
-            queued=[Task.of(task, now) for task in rows.page("queued", *page)],
+            queued=[TaskData.of(task, now) for task in rows.page("queued", *page)],
             outcomes=rows.outcomes(),
             **_paging(query, page, rows.count("queued")),
         )

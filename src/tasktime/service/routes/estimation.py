@@ -24,6 +24,7 @@ from tasktime.vocabulary import (
     JOB_FIELDS,
     SAMPLE_FIELDS,
     WORKER,
+    Field,
     Fields,
     read_gpu,
     read_job,
@@ -31,6 +32,9 @@ from tasktime.vocabulary import (
     require_gpu,
 )
 from tasktime.wire import QuoteData, Receipt, RecordData
+
+_QUESTION = JOB_FIELDS | {"worker": WORKER, "fee": Field("json", "Used by quotes only")}
+"""One body serves all three questions."""
 
 
 @post("/v2/samples", status_code=200, body=SAMPLE_FIELDS, or_array=True)
@@ -41,7 +45,7 @@ async def add_samples(request: AnyRequest) -> Success[Receipt]:
     return Success(data=await sync_to_thread(lambda: runtime.add_samples(_samples(parse_json(body), limit))))
 
 
-@post("/v2/estimates", status_code=200, access=Access.READ, body=JOB_FIELDS)
+@post("/v2/estimates", status_code=200, access=Access.READ, body=_QUESTION)
 async def estimate(request: AnyRequest) -> Success[Estimate]:
     """How long a job takes on one GPU, or on the mean GPU with at least `min_vram`."""
     estimator = runtime_of(request).estimator
@@ -52,7 +56,7 @@ async def estimate(request: AnyRequest) -> Success[Estimate]:
     return await with_fields(request, answer, blocking=False)
 
 
-@post("/v2/quotes", status_code=200, access=Access.READ, body=JOB_FIELDS | {"fee": FEE})
+@post("/v2/quotes", status_code=200, access=Access.READ, body=_QUESTION | {"fee": FEE})
 async def quote(request: AnyRequest) -> Success[QuoteData]:
     """The queue priority that a fee buys for a job."""
     estimator = runtime_of(request).estimator
@@ -66,7 +70,7 @@ async def quote(request: AnyRequest) -> Success[QuoteData]:
     return await with_fields(request, answer, blocking=False)
 
 
-@post("/v2/deadlines", status_code=200, access=Access.READ, body=JOB_FIELDS | {"worker": WORKER})
+@post("/v2/deadlines", status_code=200, access=Access.READ, body=_QUESTION)
 async def deadline(request: AnyRequest) -> Success[Deadline]:
     """How long to wait for a job on one GPU."""
     estimator = runtime_of(request).estimator

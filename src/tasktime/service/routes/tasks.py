@@ -19,10 +19,11 @@ from tasktime.tasks import transitions
 from tasktime.tasks.results import Result, read_score
 from tasktime.tasks.task import Status
 from tasktime.vocabulary import EXECUTION_DTYPE, Field, Fields
-from tasktime.wire import QueueSummary, Task
+from tasktime.wire import QueueData, TaskData
 
 _TASK = "/v2/tasks/{task_id:str}"
-_SCORE_FIELDS = {
+_REQUEST_ID = {"request_id": Field("text", "A repeat with the same id is harmless, whatever has happened since")}
+_SCORE_FIELDS = _REQUEST_ID | {
     "score": Field("text", "Hexadecimal, 0x optional. For an LLM task, the SHA-256 of its result"),
     "execution_dtype": EXECUTION_DTYPE,
 }
@@ -33,32 +34,34 @@ _LONG_QUEUE = 1000
 
 
 @post("/v2/tasks", status_code=200, body=ORDER_FIELDS)
-async def create_task(request: AnyRequest) -> Success[Task]:
+async def create_task(request: AnyRequest) -> Success[TaskData]:
     """Queue a task. Its workload, estimate and priority are frozen now."""
     queue = runtime_of(request).queue
-    return await with_fields(request, lambda fields: Task.of(*queue.create(read_order(fields))), blocking=True)
+    return await with_fields(request, lambda fields: TaskData.of(*queue.create(read_order(fields))), blocking=True)
 
 
 @post("/v2/tasks/claim", status_code=200, access=Access.WORK, body=OFFER_FIELDS)
-async def claim_task(request: AnyRequest) -> Success[Task | None]:
+async def claim_task(request: AnyRequest) -> Success[TaskData | None]:
     """Start the best queued task that fits this worker, or give null."""
 
-    def claim(fields: Fields) -> Task | None:
+    def claim(fields: Fields) -> TaskData | None:
         task, now = runtime_of(request).queue.claim(read_offer(fields))
-        return Task.of(task, now) if task else None
+        return TaskData.of(task, now) if task else None
 
     return await with_fields(request, claim, blocking=True)
 
 
 @post(_TASK + "/start", status_code=200, access=Access.WORK, body=OFFER_FIELDS)
-async def start_task(request: AnyRequest, task_id: str) -> Success[Task]:
+async def start_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Start this task on this worker, and set its deadline for that GPU."""
     queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
-    return await with_fields(request, lambda fields: Task.of(*queue.start(known, read_offer(fields))), blocking=True)
+    return await with_fields(
+        request, lambda fields: TaskData.of(*queue.start(known, read_offer(fields))), blocking=True
+    )
 
 
 @post(_TASK + "/score", status_code=200, access=Access.WORK, body=_SCORE_FIELDS)
-async def score_task(request: AnyRequest, task_id: str) -> Success[Task]:
+async def score_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Stop the clock."""
     settings = runtime_of(request).estimator.settings
 
@@ -69,8 +72,8 @@ async def score_task(request: AnyRequest, task_id: str) -> Success[Task]:
     return await _advance(request, task_id, prepare)
 
 
-@post(_TASK + "/validate", status_code=200, body={"outcome": _OUTCOME})
-async def validate_task(request: AnyRequest, task_id: str) -> Success[Task]:
+@post(_TASK + "/validate", status_code=200, body=_REQUEST_ID | {"outcome": _OUTCOME})
+async def validate_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Say whether the score is right."""
     settings = runtime_of(request).estimator.settings
 
@@ -82,13 +85,13 @@ async def validate_task(request: AnyRequest, task_id: str) -> Success[Task]:
 
 
 @post(_TASK + "/result", status_code=200, access=Access.WORK, raw_body=("application/octet-stream",))
-async def upload_result(request: AnyRequest, task_id: str) -> Success[Task]:
+async def upload_result(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Upload the result's bytes. They are hashed, their token count is read, and they are dropped."""
     queue, content = runtime_of(request).queue, await read_bytes(request)
 
-    def upload() -> Task:
+    def upload() -> TaskData:
         result = Result.of(content)
-        return Task.of(
+        return TaskData.of(
             *queue.advance(checks.name("task_id", task_id), lambda t, now: transitions.upload(t, now, result))
         )
 
@@ -96,7 +99,7 @@ async def upload_result(request: AnyRequest, task_id: str) -> Success[Task]:
 
 
 @post(_TASK + "/finish", status_code=200, body=_FINISH_FIELDS)
-async def finish_task(request: AnyRequest, task_id: str) -> Success[Task]:
+async def finish_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Score, validation and result in one call, for a fleet that trusts its workers."""
 
     def prepare(fields: Fields) -> Transition:
@@ -109,42 +112,42 @@ async def finish_task(request: AnyRequest, task_id: str) -> Success[Task]:
 
 
 @post(_TASK + "/fail", status_code=200, access=Access.WORK, raw_body=())
-async def fail_task(request: AnyRequest, task_id: str) -> Success[Task]:
+async def fail_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """End a started task as failed. Any body is ignored, since error text may quote a prompt."""
     queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
-    return Success(data=Task.of(*await sync_to_thread(queue.advance, known, transitions.fail)))
+    return Success(data=TaskData.of(*await sync_to_thread(queue.advance, known, transitions.fail)))
 
 
 @post(_TASK + "/cancel", status_code=200, raw_body=())
-async def cancel_task(request: AnyRequest, task_id: str) -> Success[Task]:
+async def cancel_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Abort a task that has not ended."""
     queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
-    return Success(data=Task.of(*await sync_to_thread(queue.advance, known, transitions.cancel)))
+    return Success(data=TaskData.of(*await sync_to_thread(queue.advance, known, transitions.cancel)))
 
 
 @get(_TASK, access=Access.READ, sync_to_thread=True)
-def get_task(request: AnyRequest, task_id: str) -> Success[Task]:
+def get_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """One task. While it runs, `remaining_seconds` is its expected time to go."""
     with runtime_of(request).queue.reading() as (rows, now):
         if task := rows.get(checks.name("task_id", task_id)):
-            return Success(data=Task.of(task, now))
+            return Success(data=TaskData.of(task, now))
     raise NotFound(UNKNOWN_TASK)
 
 
 @get("/v2/tasks", access=Access.READ, query=PAGE_FIELDS | {"status": _STATUS}, sync_to_thread=True)
-def list_tasks(request: AnyRequest) -> Response[Success[list[Task]]]:
+def list_tasks(request: AnyRequest) -> Response[Success[list[TaskData]]]:
     """With `status=queued`, the queue in the order in which it will run."""
     query = read_query(request.scope["query_string"])
     page, status = Page.of(query), _choice("status", query["status"], _STATUS) if "status" in query else None
     with runtime_of(request).queue.reading() as (rows, now):
-        tasks = [Task.of(task, now) for task in rows.page(status, *page)]
+        tasks = [TaskData.of(task, now) for task in rows.page(status, *page)]
         return page.reply(tasks, rows.count(status), **({"status": status} if status else {}))
 
 
 @get(QUEUE_SUMMARY_PATH, access=Access.PUBLIC, sync_to_thread=True)
-def queue_summary(request: AnyRequest) -> Success[QueueSummary]:
+def queue_summary(request: AnyRequest) -> Success[QueueData]:
     """The priorities in the queue, so that a caller can choose a fee. `as_of` shows how fresh they are."""
-    last: QueueSummary | None = request.app.state.get("queue_summary")
+    last: QueueData | None = request.app.state.get("queue_summary")
     # Finding the median reads the whole queue, and anyone may ask.
     if last and last.queued_task_count >= _LONG_QUEUE and last.as_of == int(time.time()):
         return Success(data=last)
@@ -155,14 +158,20 @@ def queue_summary(request: AnyRequest) -> Success[QueueSummary]:
         if last:
             return Success(data=last)
         raise
-    summary = QueueSummary(int(time.time()), count, *(str(priority // 10**9) for priority in priorities))
+    summary = QueueData(int(time.time()), count, *(str(priority // 10**9) for priority in priorities))
     request.app.state.queue_summary = summary
     return Success(data=summary)
 
 
-async def _advance(request: AnyRequest, task_id: str, prepare: Callable[[Fields], Transition]) -> Success[Task]:
+async def _advance(request: AnyRequest, task_id: str, prepare: Callable[[Fields], Transition]) -> Success[TaskData]:
     queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
-    return await with_fields(request, lambda fields: Task.of(*queue.advance(known, prepare(fields))), blocking=True)
+
+    def advance(fields: Fields) -> TaskData:
+        transition, request_id = prepare(fields), checks.optional_name("request_id", fields.get("request_id"))
+        done = queue.advance(known, lambda task, now: transitions.once(task, request_id, lambda: transition(task, now)))
+        return TaskData.of(*done)
+
+    return await with_fields(request, advance, blocking=True)
 
 
 def _dtype(fields: Fields) -> str | None:
