@@ -144,3 +144,23 @@ def test_names_are_text_in_the_terminal(tasktime):
 def test_the_library_and_the_help_load_no_web_framework_or_database_driver():
     code = "import sys, tasktime.cli; print({'litestar', 'granian', 'sqlalchemy', 'psycopg'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
+
+
+def test_an_output_never_replaces_the_store_or_the_input(tasktime):
+    Path("t.csv").write_text(HEADER + ROW)
+    tasktime("import", "t.csv")
+    assert (
+        tasktime("export", "-o", "tasktime.db").status == tasktime("backtest", "t.csv", "--report", "t.csv").status == 2
+    )
+    assert counts(tasktime("import", "t.csv", "--json")) == [0, 1, 0]
+
+
+def test_unread_columns_are_named_and_a_file_read_another_way_gets_a_warning(tasktime):
+    Path("t.csv").write_text(HEADER.strip() + ",Host\n" + ROW.strip() + ",box\n")
+    assert "not read (--column names one): Host" in tasktime("import", "t.csv").out
+    assert "tasktime forget --source t.csv" in tasktime("import", "t.csv", "--column", "worker=Host").out
+
+
+def test_estimate_takes_the_task_type_from_the_known_model(tasktime):
+    tasktime("import", stdin=b"model,gpu,vram,duration_s,batch_size,width,height,steps\nsdxl,G,8,3,6,512,512,1")
+    assert tasktime("estimate", "--model", "SDXL", "--json").json[0]["seconds"] == pytest.approx(3)

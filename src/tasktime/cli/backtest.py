@@ -24,10 +24,11 @@ from tasktime.vocabulary import gpu_fields, model_fields
 
 _SCORE_TITLES = ">Tasks", ">Error", ">Misses", ">Slack", ">Loss", ">Cold error"
 _RECORDS_SHOWN = 40
-_KEY = """\
-Error is the mean |ln(estimate / duration)|. Misses are tasks that outlast their deadline,
-slack is the deadline over the duration, and loss weighs both; lower is better. These use
-the real output length and no clamps, and leave each record's first 10 tasks to cold error."""
+_KEY = (
+    "Error is the mean |ln(estimate / duration)|. Misses are tasks that outlast their deadline, slack is the deadline "
+    "over the duration, and loss weighs both as a 99% deadline would; lower is better. These use the real output "
+    "length and no clamps, and leave each record's first 10 tasks to the cold error."
+)
 
 
 @with_settings(SHARED_SETTINGS)
@@ -52,7 +53,7 @@ def backtest(
     fixed = None if fixed_timeout is None else checks.number("--fixed-timeout", fixed_timeout)
     names, how = timings.named_or_piped(files), HowToRead(fields, format_name, columns, decimal_mark, strict)
     with ExitStack() as stack:
-        page = stack.enter_context(whole_file(report, "--report")) if report else None
+        page = stack.enter_context(whole_file(report, "--report", [*names, config.options.db])) if report else None
         traces = [names] if together else [[name] for name in names]
         comparisons = [_compare(trace, how, config, fixed, trade_off=bool(report)) for trace in traces]
         if page:
@@ -132,6 +133,8 @@ def _show(comparison: Comparison) -> None:
         say(f"  {result.settings.policy} {units.in_words(result.effect)}")
     if comparison.fixed:
         say(f"  Your fixed timeout {units.in_words(comparison.fixed)}")
+    if all(result.effect.median_timeout_seconds <= first.settings.min_timeout_seconds for result in comparison.results):
+        say("Most deadlines sit at the minimum. For tasks this short, try a lower --min-timeout-seconds.")
     say()
 
 

@@ -11,6 +11,8 @@ from tasktime.config import Config
 from tasktime.domain.answers import Deadline, Estimate
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu
+from tasktime.domain.task_types import TASK_TYPES
+from tasktime.estimation.log_estimator import LogEstimator
 from tasktime.pages import units
 from tasktime.vocabulary import JOB_FIELDS, Field, likely_task_type, read_gpu, read_job
 
@@ -30,9 +32,9 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
             fields["task_args"] = Path(fields["task_args"][1:]).read_bytes()
         except OSError as error:
             raise InvalidInput("task_args", f"{error.filename} cannot be read: {error.strerror}") from None
-    job = read_job({"task_type": likely_task_type(fields)} | fields)
     gpu, min_vram = read_gpu(fields), fields.get("min_vram")
     estimator = store.learned(config)
+    job = read_job({"task_type": _task_type(fields, estimator)} | fields)
     answers: list[tuple[Gpu | None, Estimate, Deadline | None]] = [
         *estimator.on_each_gpu(*job, gpu=gpu, min_vram=min_vram)
     ]
@@ -47,6 +49,12 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
     if job[1]._output() == (None, None):
         assumed = estimator.settings.default_max_new_tokens
         say(f"\nWith no --max-new-tokens, the estimate is for {assumed} tokens and the deadline for a long output.")
+
+
+def _task_type(fields: dict[str, Any], estimator: LogEstimator) -> str:
+    """The one type under which the model is known, else the one that the sizes suggest."""
+    known = [name for name in TASK_TYPES if fields.get("model", "").lower() in estimator.model_names(name)]
+    return known[0] if len(known) == 1 else likely_task_type(fields)
 
 
 def _as_json(gpu: Gpu | None, estimate: Estimate, deadline: Deadline | None) -> dict[str, Any]:

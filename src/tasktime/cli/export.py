@@ -26,7 +26,7 @@ def export(
 
     with store.existing(config) as database:
         if output:
-            with whole_file(output, "--output") as file:
+            with whole_file(output, "--output", [database.name]) as file:
                 count = write_csv(in_learning_order(database), file)
             tell(f"Wrote {counted(count, 'sample')} to {output}")
         else:

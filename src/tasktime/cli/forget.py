@@ -62,6 +62,9 @@ def forget(
             f"\n  {count:,} from {source or 'no named source'}" for source, count in list(by_source.items())[:20]
         )
         (tell if as_json else say)(f"Found {counted(matched, 'sample')}{':' if matched else '.'}{listed}")
+        if not matched:
+            sources = ", ".join(filter(None, list(Selection(database, {}).count_by_source())[:20]))
+            tell(f"Names must match exactly; tasktime records lists them. The sources are: {sources or 'none'}.")
         if matched and not dry_run and (yes or _confirmed()):
             forgotten = selection.forget()
             store.settle(database, config)

@@ -1,5 +1,6 @@
 """`tasktime import`"""
 
+import shlex
 from contextlib import closing
 from typing import Any
 
@@ -35,6 +36,13 @@ def import_files(files: list[str], how: HowToRead, config: Config, *, as_json: b
     with closing(Timings(files, how, config)) as read:
         spool = read.spool
         imported, estimator = store.add(config, spool.samples(), spool.rows, read.kinds)
+        sources = {sample.source for sample in read.kinds} - {None, "stdin"}
+        for source in sorted(map(str, sources)) if imported == spool.rows and len(sources) <= len(files) else ():
+            if (stored := store.count_from(config, source)) > imported:
+                read.notes[
+                    f"The store already had {counted(stored - imported, 'other sample')} from {source}. If those are "
+                    f"these rows read another way, run tasktime forget --source {shlex.quote(source)} and import again."
+                ] = None
     duplicates, skipped = spool.rows - imported, sum(reason.rows for reason in spool.skipped)
     if as_json:
         counts = {"imported": imported, "duplicates": duplicates, "skipped": skipped}

@@ -1,6 +1,8 @@
 """Results go to standard output; progress and remarks go to standard error."""
 
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,12 +27,20 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
+def _fitted(text: str, stream: TextIO) -> str:
+    """On a terminal, lines break between words."""
+    if not stream.isatty():
+        return printable(text)
+    wrapper = textwrap.TextWrapper(shutil.get_terminal_size().columns, subsequent_indent="    ", break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, printable(text).split("\n")))
+
+
 def say(text: str = "") -> None:
-    print(printable(text), flush=True)
+    print(_fitted(text, sys.stdout), flush=True)
 
 
 def tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
+    print(_fitted(text, sys.stderr), file=sys.stderr, flush=True)
 
 
 def show_json(value: object) -> None:
@@ -85,8 +95,10 @@ def progress(what: str, unit: str, total: int | None = None) -> Iterator[Callabl
 
 
 @contextmanager
-def whole_file(path: Path, flag: str) -> Iterator[TextIO]:
-    """The file appears complete or not at all."""
+def whole_file(path: Path, flag: str, sources: Iterable[str]) -> Iterator[TextIO]:
+    """The file appears complete or not at all, and never in place of what it is made from."""
+    if path.is_file() and any(Path(source).is_file() and path.samefile(source) for source in sources):
+        raise InvalidInput(flag, f"{path} is what is being read; name another file")
     if path.is_dir() or not path.parent.is_dir():
         raise InvalidInput(flag, f"{path} must be a file in a folder that exists")
     special = path.exists() and not path.is_file()  # such as /dev/stdout, which must not be replaced

@@ -11,6 +11,7 @@ from tasktime.domain.settings import Settings
 from tasktime.estimation.log_estimator import LogEstimator
 from tasktime.storage import replica, stored_settings
 from tasktime.storage.database import Database, exists
+from tasktime.storage.forgetting import Selection
 from tasktime.storage.importing import add_history
 
 
@@ -36,8 +37,7 @@ def learned(config: Config) -> LogEstimator:
 def add(config: Config, samples: Iterable[Sample], total: int, kinds: list[Sample]) -> tuple[int, LogEstimator]:
     """Store the samples, learn them and leave a snapshot. `kinds` has one of each record and worker among them."""
     with closing(Database(config.options.db)) as database:
-        with progress("Learning", "samples") as advance:
-            replica.caught_up(database, config.settings, advance).estimator.check_room(kinds)
+        settle(database, config).check_room(kinds)
         stored_settings.adopt(database, config.settings)
         added = 0
         with progress("Storing", "samples", total) as advance:
@@ -47,9 +47,14 @@ def add(config: Config, samples: Iterable[Sample], total: int, kinds: list[Sampl
         return added, settle(database, config)
 
 
+def count_from(config: Config, source: str) -> int:
+    with existing(config) as database:
+        return sum(Selection(database, {"source": source}).count_by_source().values())
+
+
 def settle(database: Database, config: Config) -> LogEstimator:
     """Learn the log and leave a snapshot, so that the next command or server starts at once."""
     with progress("Learning", "samples") as advance:
         current = replica.caught_up(database, config.settings, advance)
-        current.save(at_least=1)
+        current.save()
     return current.estimator

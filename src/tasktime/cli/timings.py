@@ -24,6 +24,7 @@ from tasktime.sources.table import columns
 from tasktime.sources.table.rows import TableOptions
 from tasktime.vocabulary import SAMPLE_FIELDS
 
+_MOST_NOTES = 40
 FILLABLE_PANEL = "What the file does not say"
 FILLABLE = {
     name: field
@@ -32,7 +33,7 @@ FILLABLE = {
 }
 Files = Annotated[
     list[str] | None,
-    typer.Argument(metavar="FILE...", help="Timings; - for standard input.", show_default=False),
+    typer.Argument(metavar="FILE", help="Timings; - for standard input.", show_default=False),
 ]
 Format = Annotated[
     str | None,
@@ -92,7 +93,8 @@ class Timings:
         options, before, rows = _table_options(how), self.spool.rows, 0
 
         def note(text: str) -> None:
-            self.notes[f"In {shown}, {text}."] = None
+            if len(self.notes) < _MOST_NOTES:
+                self.notes[f"In {shown}, {text}."] = None
 
         try:
             with _opened(name) as file, progress(f"Reading {shown}", "rows") as advance:

@@ -57,7 +57,8 @@ def speeds(record: RecordSummary) -> list[tuple[str, str]]:
 
 def in_words(effect: Effect) -> str:
     killed = f"{effect.killed:,} of {counted(effect.tasks, 'honest task')} ({percent(effect.killed_percent / 100)})"
-    held = f"{duration(effect.median_timeout_seconds)} (median; mean {duration(effect.mean_timeout_seconds)})"
+    median, mean = duration(effect.median_timeout_seconds), duration(effect.warm_mean_timeout_seconds)
+    held = f"{median} (median; mean after warm-up {mean})"
     return f"would have killed {killed}. A hung task would have held its GPU for {held}."
 
 

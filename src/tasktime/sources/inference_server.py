@@ -68,7 +68,7 @@ class InferenceServer:
 
     def models(self) -> list[str]:
         listing = _decoded(self._send("GET", "/api/tags" if self.is_ollama else "/v1/models", 10), _Models)
-        return [model.id or model.name for model in listing.data or listing.models]
+        return [(model.id or model.name).removesuffix(":latest") for model in listing.data or listing.models]
 
     def generate(self, model: str, request: Request, timeout: float) -> Reply:
         images = [_image(side) for side in request.image_sides]
@@ -121,7 +121,9 @@ def _decoded(response: httpx.Response, shape: type[T]) -> T:
     path = response.request.url.path
     if not response.is_success:
         hint = "; set OPENAI_API_KEY" if response.status_code in (401, 403) else ""
-        raise InvalidInput("URL", f"{path} answered {response.status_code}: {response.text[:200].strip()}{hint}")
+        raise InvalidInput(
+            "", f"the server's {path} answered {response.status_code}: {response.text[:200].strip()}{hint}"
+        )
     try:
         return msgspec.json.decode(response.content, type=shape)
     except msgspec.DecodeError as error:

@@ -43,7 +43,7 @@ _ALIASES = {
     "image_width": "width",
     "image_height": "height",
     "steps": "num_inference_steps num_steps",
-    "num_frames": "frames",
+    "num_frames": "frames video_length length",
 }
 FIELDS = (*SAMPLE_FIELDS, "started_at", "error", "reasoning_tokens", POSITION)
 

@@ -18,6 +18,7 @@ from tasktime.vocabulary import SAMPLE_FIELDS, WORKLOAD_FIELDS, likely_task_type
 
 _KINDS = {name: field.kind for name, field in SAMPLE_FIELDS.items()}
 _KINDS |= {"started_at": "time", "reasoning_tokens": "count", POSITION: "count", "error": "text"}
+_UNREAD_LISTED = 12
 _NO_ERROR = {"[]", "{}", "0", "false", "no", "ok", "200"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -47,8 +48,17 @@ class Header:
 
     def notes(self) -> list[str]:
         """What was assumed, for the summary."""
-        aliases = [f"{c.title.strip()!r} as {c.field}" for c in self.columns.values() if c.is_alias]
+        aliases = [
+            f"{c.title.strip()!r} as {c.field}{' (converted)' if c.unit not in (None, 1) else ''}"
+            for c in self.columns.values()
+            if c.is_alias
+        ]
         notes = [f"columns are read by their likely meaning: {', '.join(aliases)}"] if aliases else []
+        if unread := [self.titles[index].strip()[:30] for index in self._others]:
+            listed = ", ".join(unread[:_UNREAD_LISTED]) + ", …" * (len(unread) > _UNREAD_LISTED)
+            notes.append(f"these columns are not read (--column names one): {listed}")
+        if "task_type" not in self.columns and (kind := likely_task_type(self.columns)) != "llm":
+            notes.append(f"the columns suggest {kind} tasks, unless --task-type says otherwise")
         if (
             "completion_tokens" in self.columns
             and not {"input_tokens", "text_input_bytes", "task_args"} & self.columns.keys()
