@@ -148,10 +148,12 @@ def read_sample(fields: Fields) -> Sample | None:
         raise InvalidInput("status", f"must be one of {', '.join(STATUSES)}")
     duration = checks.number("duration_seconds", fields.get("duration_seconds"))
     model, workload = read_job(fields)
-    min_vram = fields.get("min_vram")
+    min_vram, (length, budget) = fields.get("min_vram"), workload._output()
+    if status == "timeout" and (budget is not None or not length):
+        workload = workload._completed(None)  # its deadline was set for the budget, not for how far it got
     return Sample(
         model=as_executed(model, fields.get("execution_dtype")),
-        workload=workload._completed(None) if status == "timeout" else workload,
+        workload=workload,
         gpu=require_gpu(fields),
         duration_seconds=duration,
         timed_out=status == "timeout",

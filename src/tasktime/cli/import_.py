@@ -36,13 +36,9 @@ def import_files(files: list[str], how: HowToRead, config: Config, *, as_json: b
     with closing(Timings(files, how, config)) as read:
         spool = read.spool
         imported, estimator = store.add(config, spool.samples(), spool.rows, read.kinds)
-        sources = {sample.source for sample in read.kinds} - {None, "stdin"}
-        for source in sorted(map(str, sources)) if imported == spool.rows and len(sources) <= len(files) else ():
-            if (stored := store.count_from(config, source)) > imported:
-                read.notes[
-                    f"The store already had {counted(stored - imported, 'other sample')} from {source}. If those are "
-                    f"these rows read another way, run tasktime forget --source {shlex.quote(source)} and import again."
-                ] = None
+    sources = {sample.source for sample in read.kinds}
+    if imported == spool.rows and len(sources) == 1 and (source := sources.pop()) and source != "stdin":
+        read.notes |= dict.fromkeys(_doubt(source, store.count_from(config, source) - imported))
     duplicates, skipped = spool.rows - imported, sum(reason.rows for reason in spool.skipped)
     if as_json:
         counts = {"imported": imported, "duplicates": duplicates, "skipped": skipped}
@@ -52,3 +48,10 @@ def import_files(files: list[str], how: HowToRead, config: Config, *, as_json: b
     for remark in read.remarks():
         say(remark)
     say(f"The store now has {counted(estimator.record_count, 'record')}.")
+
+
+def _doubt(source: str, earlier: int) -> list[str]:
+    """A known file with no known row has probably been read with other flags, which doubles its samples."""
+    had = f"The store already had {counted(earlier, 'other sample')} from {source}."
+    fix = f"If those are these rows read another way, run tasktime forget --source {shlex.quote(source)}"
+    return [f"{had} {fix} and import again."] if earlier > 0 else []

@@ -26,7 +26,9 @@ SPEED_DOUBT = 1000.0
 SHAPE_DOUBT = 100.0
 """The variance of a term's share of the duration when it is first exercised."""
 HUBER_SPREADS = 1.75
+"""A residual beyond this many spreads counts for less."""
 LOSS_MEMORY = 0.95
+"""Filters are judged on about their last 20 tasks."""
 
 TINY_SECONDS = 1e-9
 
