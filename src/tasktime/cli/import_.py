@@ -1,7 +1,9 @@
 """`tasktime import`"""
 
+import os
 import shlex
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 from tasktime.cli import timings
@@ -10,6 +12,8 @@ from tasktime.cli.output import say, show_json
 from tasktime.cli.timings import HowToRead, Timings
 from tasktime.config import Config
 from tasktime.pages.units import counted
+
+_BULK_BYTES = 5_000_000
 
 
 @with_settings([*STORE_SETTINGS, "max_records", "max_workers"])
@@ -27,7 +31,10 @@ def import_(
 ) -> None:
     """Add timings to the store. Importing a file again adds only what is new."""
     how = HowToRead(fields, format_name, columns, decimal_mark, strict)
-    import_files(timings.named_or_piped(files), how, config, as_json=as_json)
+    names = timings.named_or_piped(files)
+    if hasattr(os, "nice") and sum(Path(name).stat().st_size for name in names if Path(name).is_file()) > _BULK_BYTES:
+        os.nice(10)  # a service on this machine comes first
+    import_files(names, how, config, as_json=as_json)
 
 
 def import_files(files: list[str], how: HowToRead, config: Config, *, as_json: bool) -> None:

@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 from prometheus_client import generate_latest
@@ -20,6 +20,7 @@ from tasktime.vocabulary import gpu_fields, model_fields
 OUTCOMES = (
     "succeeded failed invalidated cancelled queue_timeout execution_timeout validation_timeout upload_timeout"
 ).split()
+_RECORDS_A_PIECE = 100
 _RECORD_GAUGES: dict[str, tuple[str, Callable[[RecordSummary], float | None]]] = {
     "samples": ("Finished tasks that the record has learned from.", lambda record: record.samples),
     "timeouts": ("Timeouts reported for the record.", lambda record: record.timeouts),
@@ -29,10 +30,13 @@ _RECORD_GAUGES: dict[str, tuple[str, Callable[[RecordSummary], float | None]]] =
 }
 
 
-def render(runtime: Runtime) -> bytes:
-    families = [*_process(runtime), *_tasks(runtime), *_learned(runtime)]
-    # One family at a time, so that no single step holds the interpreter for long.
-    return b"".join([generate_latest(_Fixed(family, runtime.traffic.give_way)) for family in families])
+def render(runtime: Runtime) -> Iterator[bytes]:
+    """In small pieces, since building or freeing one large text would keep every request waiting."""
+    previous = None
+    for family in chain(_process(runtime), _tasks(runtime), _learned(runtime)):
+        text = generate_latest(_Fixed(family, runtime.traffic.give_way))
+        yield text.split(b"\n", 2)[2] if family.name == previous else text  # HELP and TYPE come once
+        previous = family.name
 
 
 class _Fixed(Collector):
@@ -86,21 +90,30 @@ def _tasks(runtime: Runtime) -> Iterator[Metric]:
 
 def _learned(runtime: Runtime) -> Iterator[Metric]:
     estimator, pause = runtime.estimator, runtime.traffic.give_way
-    gauges = {name: GaugeMetricFamily(f"tasktime_record_{name}", text) for name, (text, _) in _RECORD_GAUGES.items()}
-    coefficients = GaugeMetricFamily("tasktime_record_coefficient", "Each public coefficient, in its own unit.")
-    for number in _paced(range(estimator.record_count), pause):
-        record = estimator.record(number)
-        fields = {"task_type": record.task_type, **gpu_fields(record.gpu), **model_fields(record.model)}
-        labels = {name: str(value) for name, value in fields.items() if value}
-        for name, (_, read) in _RECORD_GAUGES.items():
-            if (value := read(record)) is not None:
-                gauges[name].add_sample(gauges[name].name, labels, value)
-        for name, value in record.coefficients.items() if record.samples else ():
-            coefficients.add_sample(coefficients.name, labels | {"coefficient": name}, value)
-    yield from (*gauges.values(), coefficients)
+    records = [(_labels(r), r) for r in map(estimator.record, _paced(range(estimator.record_count), pause))]
+    pieces = [records[first : first + _RECORDS_A_PIECE] for first in range(0, len(records), _RECORDS_A_PIECE)]
+    records.clear()
+    for name, (text, read) in _RECORD_GAUGES.items():
+        for piece in pieces:
+            gauge = GaugeMetricFamily(f"tasktime_record_{name}", text)
+            for labels, record in piece:
+                if (value := read(record)) is not None:
+                    gauge.add_sample(gauge.name, labels, value)
+            yield gauge
+    while pieces:
+        gauge = GaugeMetricFamily("tasktime_record_coefficient", "Each public coefficient, in its own unit.")
+        for labels, record in _paced(pieces.pop(), pause):
+            for name, value in record.coefficients.items() if record.samples else ():
+                gauge.add_sample(gauge.name, labels | {"coefficient": name}, value)
+        yield gauge
 
     verdicts = [estimator.worker(name).verdict for name in _paced(estimator.worker_names(), pause)]
     workers = GaugeMetricFamily("tasktime_workers", "Named workers by verdict.", labels=["verdict"])
     for verdict in ("normal", "slow", "fast"):
         workers.add_metric([verdict], verdicts.count(verdict))
     yield workers
+
+
+def _labels(record: RecordSummary) -> dict[str, str]:
+    fields = {"task_type": record.task_type, **gpu_fields(record.gpu), **model_fields(record.model)}
+    return {name: str(value) for name, value in fields.items() if value}

@@ -1,5 +1,6 @@
 """Running the application under Granian."""
 
+import gc
 import multiprocessing
 import os
 import socket
@@ -22,6 +23,7 @@ from tasktime.service.app import create_app
 
 DRAIN_SECONDS = 20
 _THREADS = 32
+_ALLOCATIONS_PER_COLLECTION = 10_000  # at the default of 700, each batch of samples is walked many times
 _SWITCH_SECONDS = 0.0005  # how long a busy thread may keep the event loop waiting; Python's default is 0.005
 
 
@@ -62,6 +64,7 @@ def serve(config: Config, address: str) -> None:
 def _load(config: Config) -> Any:
     threading.Thread(target=_die_with_parent, daemon=True).start()
     sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     set_asyncio_executor(ThreadPoolExecutor(_THREADS))
     return create_app(config)
 

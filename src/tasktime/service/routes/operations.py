@@ -1,6 +1,7 @@
 """Routes for whoever runs the service."""
 
 from litestar import Response, get
+from litestar.response import Stream
 
 from tasktime.domain.errors import Unavailable
 from tasktime.service import metrics, openapi
@@ -23,10 +24,10 @@ async def readiness(request: AnyRequest) -> Success[None]:
     return Success(data=None)
 
 
-@get("/metrics", access=Access.READ, raw_reply=("text/plain",), sync_to_thread=True)
-def scrape(request: AnyRequest) -> Response[bytes]:
+@get("/metrics", access=Access.READ, raw_reply=("text/plain",))
+async def scrape(request: AnyRequest) -> Stream:
     """Prometheus metrics."""
-    return Response(metrics.render(runtime_of(request)), media_type="text/plain; version=0.0.4")
+    return Stream(metrics.render(runtime_of(request)), media_type="text/plain; version=0.0.4")
 
 
 @get("/openapi.json", access=Access.READ, raw_reply=("application/json",), sync_to_thread=True)
