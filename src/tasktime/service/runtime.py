@@ -71,6 +71,8 @@ class Runtime:
         self.estimator.check_room(list(samples))
         with self.database.writing() as writing:
             accepted = log.append(writing, samples)
+        if accepted == len(samples) and all(sample.finished_at is not None for sample in samples):
+            self.replica.has_written(writing.head.last_entry, samples)
         self._await_entry(writing.head.last_entry)
         return Receipt(accepted, len(samples) - accepted)
 

@@ -54,7 +54,7 @@ class Writing:
         """Rows in column order. They go straight to the driver, which halves the cost of a large batch."""
         marks = ", ".join(["?" if self.connection.dialect.name == "sqlite" else "%s"] * len(table.columns))
         self.connection.exec_driver_sql(
-            f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES ({marks})", list(rows)
+            f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES ({marks})", list(map(tuple, rows))
         )
 
     def mark(self) -> None:

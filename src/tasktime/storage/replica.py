@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tasktime.domain.sample import Sample
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 class Replica:
-    """Any thread may read `estimator`. One thread at a time may call the methods.
+    """Any thread may read `estimator`. One thread at a time may call the other methods.
 
     `pause` is called between small steps of long work, to let other threads run or to report progress.
     """
@@ -32,17 +32,27 @@ class Replica:
         """The last entry learned."""
         self.revision = 0
         """Changes whenever an answer may have."""
+        self._written: tuple[int, Sequence[Sample]] = (0, ())
         self._unsaved = 0
         self._next_save = 0.0
+
+    def has_written(self, last_entry: int, samples: Sequence[Sample]) -> None:
+        """Spare reading back entries that this process has just committed, exactly as given. Any thread may call it."""
+        self._written = last_entry, samples
 
     def catch_up(self, head: Head) -> None:
         """Learn the log as far as `head`. After a marker, the old estimator answers until the new one is whole.
 
         A rebuild is finished even if another marker comes meanwhile, so that a stream of them cannot stop learning.
         """
+        (last_written, written), self._written = self._written, (0, ())
         if head.epoch != self.epoch or head.last_entry < self.entry:
             self._rebuild(head)
             return
+        if written and self.entry + len(written) == last_written <= head.last_entry:
+            self._learn(self.estimator, written)
+            self.entry = last_written
+            self.revision += 1
         for reach, page in log.tail(self._database, self.entry, head.last_entry):
             self._learn(self.estimator, page)
             self.entry = reach

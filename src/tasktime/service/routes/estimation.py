@@ -1,5 +1,7 @@
 """Samples in; estimates, quotes, deadlines, records and workers out."""
 
+import time
+
 from litestar import Response, get, post
 from litestar.concurrency import sync_to_thread
 
@@ -102,10 +104,10 @@ def _samples(body: object, limit: int) -> list[Sample]:
     batch = body if isinstance(body, list) else [body]
     if len(batch) > limit:
         raise InvalidInput("body", f"must hold at most max_batch_samples ({limit:,}) samples; send several batches")
-    samples = []
+    samples, received = [], {"finished_at": time.time()}
     for index, fields in enumerate(batch):
         try:
-            if sample := read_sample(known_fields(fields, SAMPLE_FIELDS)):
+            if sample := read_sample({**received, **known_fields(fields, SAMPLE_FIELDS)}):
                 samples.append(sample)
         except InvalidInput as error:
             where = f" (at index {index}; nothing was stored)" if batch is body else ""
