@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from tasktime.client import Client
-from tests.conformance.test_library import cases, check_scenario, scenarios
+from tests.conformance.test_library import cases, check_scenario, own_answers, scenarios
 from tests.support.server import Server
 
 
@@ -18,11 +18,10 @@ def server(tmp_path_factory):
 @pytest.mark.parametrize("case", cases("http.jsonl"), ids=lambda case: case["name"])
 def test_the_public_endpoints_answer_as_relay_does(server, case):
     response, expected = server.http.get(case["path"]), case["expect"]
-    if case["kind"] == "quirk":
-        assert response.status_code in (200, 400)
-        return
-    assert (response.status_code, response.json()["message"]) == (expected["status"], expected["body"]["message"])
-    assert response.json() == expected["body"] or case["kind"] == "binding"
+    actual = {"status": response.status_code, "body": response.json()}
+    if case["kind"] == "binding":  # the details of Relay's answer are Go's own words
+        assert (actual["status"], actual["body"]["message"]) == (expected["status"], expected["body"]["message"])
+    assert actual == (expected if case["kind"] == "handler" else own_answers("http.jsonl")[case["name"]])
 
 
 @pytest.mark.parametrize("steps", [s for s in scenarios() if s.id.startswith(("random_mix", "dtype_selection_sd"))])

@@ -14,6 +14,11 @@ def cases(name):
     return [json.loads(line) for line in (VECTORS / name).read_bytes().splitlines()]
 
 
+def own_answers(vectors):
+    """tasktime's answers to the cases where another implementation may differ from Relay, by name."""
+    return {case["name"]: case["answer"] for case in cases("own_answers.jsonl") if case["vectors"] == vectors}
+
+
 def scenarios():
     found = []
     for case in cases("scenarios.jsonl"):
@@ -78,11 +83,24 @@ def check_scenario(estimator, steps):
                 assert actual[field] == expected, (field, case)
 
 
-@pytest.mark.parametrize("case", cases("workloads.jsonl"), ids=lambda case: f"{case['task_type']}-{case['name']}")
-def test_arguments_are_measured_as_relay_measures_them(case):
+def name_of(case):
+    return f"{case['task_type']}-{case['name']}"
+
+
+def measured(case):
     try:
-        actual = described(*measure(case["task_type"], case["task_args"]))
+        return described(*measure(case["task_type"], case["task_args"]))
     except InvalidInput as refusal:
         assert refusal.field_name and refusal.message
-        actual = "error"
-    assert actual == case["expect"] or case.get("quirk")
+        return {"refused": refusal.field_name}
+
+
+@pytest.mark.parametrize("case", [case for case in cases("workloads.jsonl") if not case.get("quirk")], ids=name_of)
+def test_arguments_are_measured_as_relay_measures_them(case):
+    actual = measured(case)
+    assert ("error" if "refused" in actual else actual) == case["expect"]
+
+
+@pytest.mark.parametrize("case", [case for case in cases("workloads.jsonl") if case.get("quirk")], ids=name_of)
+def test_arguments_that_meet_a_quirk_of_relay_get_our_own_recorded_answer(case):
+    assert measured(case) == own_answers("workloads.jsonl")[name_of(case)]

@@ -1,0 +1,74 @@
+"""A store that any release wrote opens whole. Each is kept as a dump, with what it held; never edit one."""
+
+import csv
+import io
+import json
+import sqlite3
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from tests.released.make_store import FOLDER, RESULT, SCORE
+from tests.support.server import GPU
+
+DUMPS = sorted(FOLDER.glob("*.sql"))
+WITH_EVERY_STATUS = [dump for dump in DUMPS if dump.stem != "0001"]
+MOVE_WITH_THE_CLOCK = {"deadline_at", "remaining_seconds"}
+
+
+@pytest.fixture
+def db(dump, request, tmp_path):
+    if dump.stem.endswith("postgres"):
+        url = request.getfixturevalue("postgres").new_database()
+        with psycopg.connect(url) as connection:
+            connection.execute(dump.read_text())
+        return url
+    with closing(sqlite3.connect(tmp_path / "tasktime.db")) as connection:
+        connection.executescript(dump.read_text())
+    return str(tmp_path / "tasktime.db")
+
+
+def assert_holds(actual, expected):
+    """Later releases may show more fields."""
+    for new, old in zip(actual, expected, strict=True):
+        names = old.keys() - MOVE_WITH_THE_CLOCK
+        assert {name: new[name] for name in names} == {name: old[name] for name in names}
+
+
+@pytest.mark.parametrize("dump", DUMPS, ids=lambda path: path.stem)
+def test_a_released_store_keeps_its_samples_tasks_and_settings(dump, db, serve, tasktime):
+    samples = list(csv.DictReader(io.StringIO(dump.with_suffix(".csv").read_text())))
+    assert_holds(list(csv.DictReader(io.StringIO(tasktime("export", "--db", db).out))), samples)
+    again = tasktime("import", dump.with_suffix(".csv"), "--db", db, "--strict", "--json")
+    assert again.json["duplicates"] == len(samples)
+
+    server = serve(db, task_retention_seconds=1e12)
+    tasks = [json.loads(line) for line in dump.with_suffix(".tasks.jsonl").read_text().splitlines()]
+    assert_holds(server.get("/v2/tasks"), tasks)
+    assert server.learned() == sum(sample["status"] == "success" for sample in samples)
+    assert "tasktime_target_miss_ratio 0.01\n" in server.http.get("/metrics").text
+    server.post("/v2/tasks/scored/validate", {"outcome": "valid"})
+    assert server.http.post("/v2/tasks/scored/result", content=RESULT).json()["data"]["sampled"]
+
+
+@pytest.mark.parametrize("dump", WITH_EVERY_STATUS, ids=lambda path: path.stem)
+def test_the_open_tasks_of_a_released_store_can_be_carried_on(dump, db, serve):
+    server = serve(db, task_retention_seconds=1e12)
+    statuses = "queued started score_ready validated succeeded failed invalidated aborted".split()
+    assert {task["status"] for task in server.get("/v2/tasks")} == set(statuses)
+    learned = server.learned()
+
+    assert server.http.post("/v2/tasks/validated/result", content=RESULT).json()["data"]["sampled"]
+    assert server.get("/v2/tasks/twin")["sampled"]
+    assert server.post("/v2/tasks/scored-image/validate", {"outcome": "valid"})["sampled"]
+    assert server.post("/v2/tasks/scored/validate", {"outcome": "invalid"})["status"] == "invalidated"
+    assert server.post("/v2/tasks/started/score", {"score": SCORE})["status"] == "score_ready"
+    assert server.post("/v2/tasks/started/validate", {"outcome": "duplicate"})["status"] == "succeeded"
+    for task_id, result in (("waiting", {"completion_tokens": 9}), ("waiting-image", {})):
+        assert server.post("/v2/tasks/claim", GPU | {"worker": "new"})["task_id"] == task_id
+        assert server.post(f"/v2/tasks/{task_id}/finish", result)["sampled"]
+
+    assert server.learned() == learned + 5
+    assert all(task["ended_at"] for task in server.get("/v2/tasks"))
+    assert server.http.post("/v2/tasks/failed/cancel").status_code == 409
