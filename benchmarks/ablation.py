@@ -27,8 +27,8 @@ PARTS = {
 }
 
 
-def _straight(open_terms, self, kind, features, seconds):
-    open_terms(self, kind, features[: len(kind.terms)] + (0.0,) * len(kind.curved), seconds)
+def _straight(open_terms, self, definition, features, seconds):
+    open_terms(self, definition, features[: len(definition.linear)] + (0.0,) * len(definition.curved), seconds)
 
 
 def run(folder):

@@ -9,17 +9,17 @@ from msgspec.structs import asdict
 
 from benchmarks.tables import Target, show, show_targets
 from tasktime import Settings
-from tasktime.backtest.replay import replay
-from tasktime.backtest.scores import COLD_ROWS, ScoreTally
-from tasktime.cli.timings import HowToRead, Timings
-from tasktime.config import Config, Options
+from tasktime.backtesting.replay import replay
+from tasktime.backtesting.scores import COLD_ROWS, ScoreTally
+from tasktime.settings import task_types_of
+from tasktime.sources.timings import HowToRead, Timings
 
 RELAY_BREAKS_DOWN = 1.0
 """A warm error above this flatters every ratio to Relay, so the ratios are also given without such traces."""
 
 
 def load(path):
-    with closing(Timings([str(path)], HowToRead(), Config(Options(), {}))) as read:
+    with closing(Timings([str(path)], HowToRead(), {}, task_types_of(Settings()))) as read:
         return list(read.spool.samples())
 
 
@@ -34,7 +34,7 @@ def ours(samples, policy="adaptive", rate=0.01, closed_loop=False):
 def theirs(samples, peer):
     models, seen, tally = defaultdict(peer), Counter(), ScoreTally()
     for sample in samples:
-        key, job = (sample.workload.task_type, sample.gpu, sample.model), sample.workload
+        key, job = (sample.workload.task_type, sample.gpu, sample.model), sample
         model = models[key]
         tally.add(sample.duration_seconds, model.estimate(job), model.deadline(job), cold=seen[key] < COLD_ROWS)
         model.learn(job, sample.duration_seconds)

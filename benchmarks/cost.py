@@ -9,6 +9,7 @@ from benchmarks.peers import River
 from benchmarks.tables import Target, show_targets
 from benchmarks.workloads import best_of, seconds_of, traffic
 from tasktime import Estimator
+from tasktime.domain.question import Question
 
 TASKS = 20_000
 
@@ -24,8 +25,8 @@ def _ours(tasks):
 def _river(tasks):
     models = defaultdict(River)
     for model, job, gpu, seconds in tasks:
-        models[model, gpu].deadline(job)
-        models[model, gpu].learn(job, seconds)
+        models[model, gpu].deadline(asked := Question(model, job))
+        models[model, gpu].learn(asked, seconds)
 
 
 def _bytes_per_record(samples_each, records=10):

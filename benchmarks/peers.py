@@ -1,5 +1,6 @@
 """Three other ways to predict a duration. Each object serves one record. Needs the extra `benchmark`."""
 
+import math
 import statistics
 from collections import deque
 
@@ -7,13 +8,17 @@ import lightgbm
 import numpy as np
 from river import conf, linear_model
 
-from tasktime.domain.task_types import TASK_TYPES
+from tasktime.domain.workload import output_length
+from tasktime.settings import Settings, task_types_of
+
+TASK_TYPES = task_types_of(Settings())
 
 
-def initial_terms(workload):
+def initial_terms(job):
     """Each term's seconds under the initial coefficients, which also scales the features."""
-    features = workload._features(workload._length(256))
-    return [term.initial * x for term, x in zip(TASK_TYPES[workload.task_type].terms, features, strict=False)]
+    definition = TASK_TYPES[job.workload.task_type]
+    amounts = definition.amounts(job.workload, output_length(job.workload, 256), job.conditions.model_switched)
+    return [term.initial * x for term, x in zip(definition.linear, amounts, strict=False)]
 
 
 class River:
@@ -22,14 +27,14 @@ class River:
     def __init__(self):
         self.model = conf.RegressionJackknife(linear_model.BayesianLinearRegression(), confidence_level=0.98)
 
-    def estimate(self, workload):
-        return self.model.predict_one(dict(enumerate(initial_terms(workload))))
+    def estimate(self, job):
+        return self.model.predict_one(dict(enumerate(initial_terms(job))))
 
-    def deadline(self, workload):
-        return self.model.predict_one(dict(enumerate(initial_terms(workload))), with_interval=True).upper
+    def deadline(self, job):
+        return self.model.predict_one(dict(enumerate(initial_terms(job))), with_interval=True).upper
 
-    def learn(self, workload, seconds):
-        self.model.learn_one(dict(enumerate(initial_terms(workload))), seconds)
+    def learn(self, job, seconds):
+        self.model.learn_one(dict(enumerate(initial_terms(job))), seconds)
 
 
 class LightGbm:
@@ -38,16 +43,16 @@ class LightGbm:
     def __init__(self):
         self.rows, self.seen, self.refit_at, self.models = deque(maxlen=500), 0, 10, {}
 
-    def estimate(self, workload):
+    def estimate(self, job):
         if self.models:
-            return self._predict(0.5, workload)
-        return statistics.median(y for _, y in self.rows) if self.rows else sum(initial_terms(workload))
+            return self._predict(0.5, job)
+        return statistics.median(y for _, y in self.rows) if self.rows else sum(initial_terms(job))
 
-    def deadline(self, workload):
-        return self._predict(0.99, workload) if self.models else 2 * sum(initial_terms(workload))
+    def deadline(self, job):
+        return self._predict(0.99, job) if self.models else 2 * sum(initial_terms(job))
 
-    def learn(self, workload, seconds):
-        self.rows.append((initial_terms(workload), seconds))
+    def learn(self, job, seconds):
+        self.rows.append((initial_terms(job), seconds))
         self.seen += 1
         if self.seen == self.refit_at:
             self.refit_at += min(max(self.seen // 5, 10), 100)
@@ -58,8 +63,8 @@ class LightGbm:
                 q: lightgbm.train(trees | quiet | {"alpha": q}, lightgbm.Dataset(x, y), 200) for q in (0.5, 0.99)
             }
 
-    def _predict(self, quantile, workload):
-        return float(self.models[quantile].predict([initial_terms(workload)], num_threads=1)[0])
+    def _predict(self, quantile, job):
+        return float(self.models[quantile].predict([initial_terms(job)], num_threads=1)[0])
 
 
 class RecentMean:
@@ -68,18 +73,20 @@ class RecentMean:
     def __init__(self):
         self.rates = deque(maxlen=20)
 
-    def estimate(self, workload):
-        return statistics.fmean(self.rates) * _work(workload) if self.rates else sum(initial_terms(workload))
+    def estimate(self, job):
+        return statistics.fmean(self.rates) * _work(job) if self.rates else sum(initial_terms(job))
 
-    def deadline(self, workload):
-        return 2 * self.estimate(workload)
+    def deadline(self, job):
+        return 2 * self.estimate(job)
 
-    def learn(self, workload, seconds):
-        self.rates.append(seconds / _work(workload))
+    def learn(self, job, seconds):
+        self.rates.append(seconds / _work(job))
 
 
-def _work(workload):
-    return max(workload._length(1) or workload._features(0)[1] * (workload.task_type != "llm"), 1)
+def _work(job):
+    return max(
+        output_length(job.workload, 1) if job.workload.task_type == "llm" else math.prod(job.workload.sizes.values()), 1
+    )
 
 
 PEERS = {"river": River, "lightgbm": LightGbm, "recent_mean": RecentMean}

@@ -8,20 +8,21 @@ from functools import partial
 from benchmarks.tables import Target, show_targets
 from benchmarks.workloads import best_of, seconds_of
 from tasktime import Gpu, LlmWorkload, Model
-from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.estimation.engine import Engine
+from tasktime.scheduling import transitions
+from tasktime.scheduling.task import Moment, Offer, Order
+from tasktime.settings import Settings
 from tasktime.storage import schema
 from tasktime.storage.database import Database
 from tasktime.storage.queue import TaskQueue
 from tasktime.storage.task_rows import row_of
-from tasktime.tasks import transitions
-from tasktime.tasks.task import Moment, Offer, Order
 
 CLAIMS = 40
 
 
 def _filled(location, length):
     """Half the tasks are too large for the worker, and all of those outrank the rest."""
-    database, estimator, rng = Database(location), LogEstimator(), random.Random(1)
+    database, engine, rng = Database(location), Engine(Settings()), random.Random(1)
     model, job = Model("m"), LlmWorkload(max_new_tokens=100)
     for first in range(0, length, 1000):
         with database.writing() as writing:
@@ -30,10 +31,10 @@ def _filled(location, length):
                 vram = rng.choice([8, 16, 24, 48, 80, 80])
                 fee, group = rng.getrandbits(200 if vram > 24 else 60), f"g{number // 2}"
                 order = Order(task_id=f"t{number}", model=model, workload=job, fee=fee, min_vram=vram, group_id=group)
-                quote = estimator.quote(model, job, fee=fee, min_vram=vram)
-                rows.append(row_of(transitions.create(order, quote, now, estimator.settings), number))
+                quote = engine.quote(order.question(), fee)
+                rows.append(row_of(transitions.create(order, quote, now, engine.settings), number))
             writing.connection.execute(schema.tasks.insert(), rows)
-    return TaskQueue(database, lambda: estimator)
+    return TaskQueue(database, lambda: engine)
 
 
 def _claim(queue):

@@ -17,7 +17,8 @@ from benchmarks.processes import TASKTIME, load, running, serving, store, write_
 from benchmarks.tables import Target, show_targets
 from benchmarks.workloads import best_of, seconds_of, traffic
 from tasktime import Estimator
-from tasktime.vocabulary import job_fields
+from tasktime.codec.flat import job_fields
+from tasktime.domain.question import Question
 
 CONSTANT = [sys.executable, "-m", "granian", "--interface", "asgi", "--no-ws", "benchmarks.constant_app:app"]
 PUBLIC = "'/v2/models/llm/execution-time?model="
@@ -48,7 +49,7 @@ def _throughput(folder, small, large):
 
 def _ingest(folder):
     tasks = list(traffic(20_000, 10))
-    rows = [job_fields(model, job, gpu) | {"duration_seconds": seconds} for model, job, gpu, seconds in tasks]
+    rows = [job_fields(Question(model, job, gpu)) | {"duration_seconds": seconds} for model, job, gpu, seconds in tasks]
 
     def observe():
         estimator = Estimator()

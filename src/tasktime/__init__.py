@@ -3,13 +3,10 @@
 from tasktime.domain.answers import Basis, Deadline, Estimate, Quote, RecordSummary, WorkerSummary
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
-from tasktime.domain.settings import Settings
-from tasktime.domain.task_types.base import Workload
-from tasktime.domain.task_types.llm import LlmWorkload
-from tasktime.domain.task_types.sd import SdWorkload
-from tasktime.domain.task_types.video import VideoWorkload
+from tasktime.domain.workload import LlmWorkload, SdWorkload, VideoWorkload, Workload
 from tasktime.estimation.estimator import Estimator
-from tasktime.measuring.arguments import measure
+from tasktime.settings import Settings
+from tasktime.task_types.measuring.arguments import measure
 
 __all__ = [
     "Basis",

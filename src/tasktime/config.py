@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
-from tasktime.domain.settings import Settings
+from tasktime.settings import Settings
 from tasktime.sources.defaults import Endpoint
 
 PREFIX = "TASKTIME_"
@@ -131,6 +131,6 @@ def _from_text(text: str, setting: Setting) -> object:
         return json.loads(text)
     if isinstance(setting.default, bool):
         return {"yes": True, "on": True, "no": False, "off": False}.get(text.lower(), text)
-    if str in (kind := get_args(setting.type)[0], *get_args(kind)):
+    if str in (declared := get_args(setting.type)[0], *get_args(declared)):
         return text
     return None if text.lower() == "none" else "0" + text if text.startswith(".") else text

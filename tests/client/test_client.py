@@ -7,6 +7,7 @@ import pytest
 
 from tasktime import Estimator, Gpu, InvalidInput, LlmWorkload, Model, SdWorkload
 from tasktime.client import Client, Conflict, NotFound, Unavailable, timed
+from tasktime.domain.workload import with_output
 from tests.support.environment import eventually, free_port
 
 GPU, MODEL = Gpu("RTX 4090", 24), Model("Qwen", quantization_config={"bits": 4})
@@ -19,7 +20,7 @@ def test_the_client_answers_as_the_library_does(serve):
         answers = []
         for estimator in (client, Estimator()):
             for tokens in range(1, 30):
-                assert estimator.observe(MODEL, JOB._completed(tokens), gpu=GPU, duration_seconds=tokens, worker="w")
+                assert estimator.observe(MODEL, with_output(JOB, tokens), gpu=GPU, duration_seconds=tokens, worker="w")
             estimator.observe_timeout(MODEL, JOB, gpu=GPU, after_seconds=999)
             asked = [
                 estimator.estimate(MODEL, JOB, min_vram=8),

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.accuracy import load, targets
 from tasktime import Settings
-from tasktime.backtest.replay import replay
+from tasktime.backtesting.replay import replay
 from tests.support.environment import shared
 
 

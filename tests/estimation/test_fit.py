@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 
-from tasktime.domain.task_types import TASK_TYPES
 from tasktime.estimation.adaptive.fit import DRIFTS, Fit
+from tasktime.task_types.builtin import LLM
 
-KIND = TASK_TYPES["llm"]
+KIND = LLM
 SIZE = 3
 
 

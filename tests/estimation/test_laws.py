@@ -10,21 +10,23 @@ from hypothesis import strategies as st
 
 from tasktime import Estimator, Gpu, InvalidInput, LlmWorkload, Model, Settings
 from tasktime.domain.sample import Sample
-from tasktime.domain.settings import POLICIES
-from tasktime.domain.task_types import TASK_TYPES
-from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.domain.workload import Workload
+from tasktime.estimation.engine import Engine
+from tasktime.settings import POLICIES, task_types_of
 from tests.estimation.world import GPU, MODEL, World, llm, true_seconds
+from tests.support.engines import facade
 
+TASK_TYPES = task_types_of(Settings())
 GPUS = [GPU, Gpu("A100", 24), Gpu("H100", 80)]
 MODELS = [MODEL, Model("other", dtype="float16"), Model("other")]
-every_kind = pytest.mark.parametrize("task_type", TASK_TYPES)
+every_type = pytest.mark.parametrize("task_type", [definition.name for definition in TASK_TYPES])
 every_policy = pytest.mark.parametrize("policy", POLICIES)
 
 
 def workloads(task_type):
     if task_type != "llm":
-        kind = TASK_TYPES[task_type].workload
-        return st.builds(kind, **dict.fromkeys(kind.__struct_fields__, st.integers(1, 2**15)))
+        sizes = dict.fromkeys(TASK_TYPES[task_type].sizes, st.integers(1, 2**15))
+        return st.builds(Workload.of, st.just(task_type), **sizes)
     count = st.integers(0, 5000) | st.integers(0, 2**62)
     sizes = dict.fromkeys(["text_input_bytes", "completion_tokens", "image_count", "image_pixels"], count)
     return st.builds(LlmWorkload, model_switched=st.booleans(), **sizes)
@@ -44,13 +46,14 @@ def logs(task_type):
 
 
 def fed(policy, log):
-    estimator = LogEstimator(Settings(policy=policy, warmup_samples=3))
+    estimator = Engine(Settings(policy=policy, warmup_samples=3))
     for sample in log:
         estimator.learn(sample)
     return estimator
 
 
-def answers(estimator, job):
+def answers(engine, job):
+    estimator = facade(engine)
     return [
         (
             estimator.estimate(model, job, gpu=gpu),
@@ -63,22 +66,22 @@ def answers(estimator, job):
 
 
 def coefficients(estimator, task_type):
-    return [estimator.coefficients(task_type, model, gpu=gpu) for gpu in GPUS for model in MODELS]
+    return [facade(estimator).coefficients(task_type, model, gpu=gpu) for gpu in GPUS for model in MODELS]
 
 
 @every_policy
-@every_kind
+@every_type
 @given(data=st.data())
 def test_coefficients_are_finite_and_not_negative_and_terms_add_up(policy, task_type, data):
     estimator = fed(policy, data.draw(logs(task_type)))
     assert all(0 <= value < math.inf for found in coefficients(estimator, task_type) for value in found.values())
-    estimate = estimator.estimate(MODEL, data.draw(workloads(task_type)), gpu=GPU)
+    estimate = facade(estimator).estimate(MODEL, data.draw(workloads(task_type)), gpu=GPU)
     scale = max(map(abs, estimate.terms.values()))
     assert sum(estimate.terms.values()) == pytest.approx(estimate.seconds, abs=1e-9 * scale)
 
 
 @every_policy
-@every_kind
+@every_type
 @given(data=st.data())
 def test_more_work_never_takes_less_time_or_gets_a_shorter_deadline(policy, task_type, data):
     estimator = fed(policy, data.draw(logs(task_type)))
@@ -86,14 +89,14 @@ def test_more_work_never_takes_less_time_or_gets_a_shorter_deadline(policy, task
     sizes = msgspec.structs.asdict(small).items()
     large = type(small)(**{name: max(size, getattr(other, name)) for name, size in sizes if size is not None})
     for gpu in GPUS:
-        less, more = (estimator.estimate(MODEL, job, gpu=gpu).seconds for job in (small, large))
+        less, more = (facade(estimator).estimate(MODEL, job, gpu=gpu).seconds for job in (small, large))
         assert less <= more
-        less, more = (estimator.deadline(MODEL, job, gpu=gpu).unclamped_seconds for job in (small, large))
+        less, more = (facade(estimator).deadline(MODEL, job, gpu=gpu).unclamped_seconds for job in (small, large))
         assert less <= more * (1 + 1e-12) < math.inf
 
 
 @every_policy
-@every_kind
+@every_type
 @given(data=st.data())
 def test_reads_change_nothing_and_restoring_a_snapshot_equals_going_on(policy, task_type, data):
     before, after, job = (
@@ -102,7 +105,7 @@ def test_reads_change_nothing_and_restoring_a_snapshot_equals_going_on(policy, t
         data.draw(workloads(task_type)),
     )
     read = fed(policy, before)
-    restored = LogEstimator.restored(read.settings, list(read.dump()))
+    restored = Engine.restored(read.settings, list(read.dump()))
     assert answers(read, job) == answers(read, job)
     for sample in after:
         read.learn(sample)
@@ -111,26 +114,30 @@ def test_reads_change_nothing_and_restoring_a_snapshot_equals_going_on(policy, t
 
 
 @every_policy
-@every_kind
+@every_type
 @given(data=st.data())
 def test_timeouts_change_no_coefficient(policy, task_type, data):
     estimator = fed(policy, data.draw(logs(task_type)))
-    before = coefficients(estimator, task_type), sum(record.samples for record in estimator.records())
+    before = coefficients(estimator, task_type), sum(record.samples for record in facade(estimator).records())
     for sample in data.draw(logs(task_type)):
         estimator.learn(msgspec.structs.replace(sample, timed_out=True))
     assert (
         coefficients(estimator, task_type),
-        sum(record.samples for record in estimator.records()),
+        sum(record.samples for record in facade(estimator).records()),
     ) == before
 
 
 @every_policy
-@every_kind
+@every_type
 def test_memory_per_record_is_bounded(policy, task_type):
-    world, estimator, sizes = World(0), LogEstimator(Settings(policy=policy)), []
+    world, estimator, sizes = World(0), Engine(Settings(policy=policy)), []
     for number in range(1, 3001):
-        job = world.job() if task_type == "llm" else TASK_TYPES[task_type].workload(steps=1 + number % 30)
-        estimator.observe(MODEL, job, gpu=GPU, duration_seconds=world.noisy(20), worker=f"w{number % 12}")
+        job = (
+            world.job()
+            if task_type == "llm"
+            else Workload.of(task_type, **{TASK_TYPES[task_type].sizes[-1]: 1 + number % 30})
+        )
+        facade(estimator).observe(MODEL, job, gpu=GPU, duration_seconds=world.noisy(20), worker=f"w{number % 12}")
         if number % 1000 == 0:
             sizes.append(sum(map(len, estimator.dump())))
     assert max(sizes) < min(30_000, 1.05 * sizes[0])
@@ -149,13 +156,14 @@ def test_a_refused_sample_names_its_field_and_leaves_no_record(policy, seconds):
 @every_policy
 def test_queries_for_made_up_models_leave_nothing_behind(policy):
     estimator = fed(policy, [Sample(model=MODEL, workload=llm(), gpu=GPU, duration_seconds=3)])
+    engine, estimator = estimator, facade(estimator)
     estimator.records()
-    before = list(estimator.dump())
+    before = list(engine.dump())
     for number in range(1000):
         estimator.coefficients("llm", Model(f"made-up-{number}"), min_vram=8)
         estimator.deadline(Model(f"made-up-{number}"), llm(), gpu=Gpu(f"gpu-{number}", 24), worker=f"w{number}")
-    assert list(estimator.dump()) == before
-    assert len(estimator._policy.catalog.by_family) == len(estimator._policy.catalog.by_gpu) == 1
+    assert list(engine.dump()) == before
+    assert len(engine.catalog.by_family) == len(engine.catalog.by_gpu) == 1
 
 
 @every_policy

@@ -8,6 +8,7 @@ import statistics
 import pytest
 
 from tasktime import Estimator, Gpu, LlmWorkload, Model, SdWorkload, VideoWorkload
+from tasktime.domain.workload import with_output
 from tests.estimation.world import GPU, MODEL, TRUTH, World, llm, true_seconds, within
 
 SEEDS = int(os.environ.get("SCENARIO_SEEDS", "10"))
@@ -266,7 +267,7 @@ def test_hangs_under_a_dtype_that_workers_never_use_do_not_drive_deadlines_up():
     ids=["no budget", "slow load"],
 )
 def test_rare_long_tasks_get_through_although_quick_ones_run_between_them(rare, seconds):
-    estimator, killed, planned = Estimator(), 0, rare._completed(None)
+    estimator, killed, planned = Estimator(), 0, with_output(rare, None)
     for _ in range(30):
         for _ in range(19):
             estimator.observe(MODEL, llm(tokens=16, max_new_tokens=300), gpu=GPU, duration_seconds=2)

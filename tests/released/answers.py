@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from tasktime import Estimator, Gpu, LlmWorkload, Model, SdWorkload, Settings, VideoWorkload
-from tasktime.estimation.snapshot import ALGORITHM_VERSION
+from tasktime.estimation import ALGORITHM_VERSION
 
 FOLDER = Path(__file__).parent / "answers"
 FILES = {"adaptive": FOLDER / f"adaptive-{ALGORITHM_VERSION}.json", "relay": FOLDER / "relay.json"}

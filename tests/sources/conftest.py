@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
-from tasktime.cli.timings import HowToRead, Timings
-from tasktime.config import Config, Options
+from tasktime.settings import Settings, task_types_of
+from tasktime.sources.timings import HowToRead, Timings
 
 
 @pytest.fixture
@@ -16,8 +16,9 @@ def read(tmp_path):
             content = "\n".join(map(json.dumps, content))
         (path := tmp_path / "timings").write_bytes(content.encode() if isinstance(content, str) else content)
         fields = {"gpu_name": "G", "gpu_vram": 24} if fields is None else fields
-        config = Config(Options(endpoints=endpoints or {}), {})
-        with closing(Timings([str(path)], HowToRead(fields, **how), config)) as timings:
+        with closing(
+            Timings([str(path)], HowToRead(fields, **how), endpoints or {}, task_types_of(Settings()))
+        ) as timings:
             return list(timings.spool.samples()), timings.spool.skipped
 
     return read

@@ -33,7 +33,7 @@ def test_ollama_counts_only_the_last_chunk_and_only_a_real_load(read):
     chunk, loaded = {"model": "m", "response": "a", "done": False}, d.OLLAMA | {"load_duration": 2 * 10**9}
     no_prompt = {key: value for key, value in d.OLLAMA.items() if key != "prompt_eval_count"}
     samples, skipped = read([chunk, chunk, d.OLLAMA, loaded, no_prompt, {"error": "out of memory"}])
-    assert [(s.workload.model_switched, s.workload.text_input_bytes) for s in samples] == [
+    assert [(s.conditions.model_switched, s.workload.text_input_bytes) for s in samples] == [
         (False, 68),
         (True, 68),
         (False, 0),

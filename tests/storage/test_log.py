@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from tasktime import InvalidInput, Model, Settings
 from tasktime.domain.sample import Sample
-from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.estimation.engine import Engine
 from tasktime.storage import forgetting, log, schema, stored_settings
 from tasktime.storage.database import Database
 from tasktime.storage.importing import add_history
 from tasktime.storage.replica import Replica, caught_up, learned
 from tests.estimation.world import GPU, MODEL, llm, true_seconds
+from tests.support.engines import facade
 
 
 @pytest.fixture
@@ -48,10 +49,10 @@ def append(database, samples):
 
 
 def in_memory(samples, **settings):
-    estimator = LogEstimator(Settings(**settings))
+    estimator = Engine(Settings(**settings))
     for sample in samples:
         estimator.learn(sample)
-    return estimator.records()
+    return facade(estimator).records()
 
 
 def test_the_migrations_make_the_schema_that_the_code_uses(database):
@@ -100,7 +101,7 @@ def test_a_snapshot_whole_or_damaged_gives_what_the_log_gives(database, damage):
         with database.writing() as writing:
             writing.connection.execute(schema.snapshots.update(), {damage: b"junk" if damage == "body" else 7})
     steps = []
-    assert caught_up(database, {}, lambda: steps.append(1)).estimator.records() == in_memory(samples)
+    assert facade(caught_up(database, {}, lambda: steps.append(1)).engine).records() == in_memory(samples)
     assert len(steps) == (450 if damage else 50)
 
 
@@ -110,7 +111,7 @@ def test_older_history_is_learned_in_its_own_time_order(database):
     replica = caught_up(database, {})
     list(add_history(database, old))
     replica.catch_up(database.head())
-    assert replica.estimator.records() == in_memory(old + new)
+    assert facade(replica.engine).records() == in_memory(old + new)
 
 
 def test_late_live_reports_are_learned_in_log_order_unless_they_are_a_backfill(database):
@@ -126,12 +127,12 @@ def test_late_live_reports_are_learned_in_log_order_unless_they_are_a_backfill(d
 def test_the_old_state_answers_until_the_new_one_is_whole(database):
     append(database, timings(50, source="good") + timings(50, start=1_700_000_100, source="bad"))
     seen = []
-    replica = Replica(database, {}, pause=lambda: seen.append(sum(r.samples for r in replica.estimator.records())))
+    replica = Replica(database, {}, pause=lambda: seen.append(sum(r.samples for r in facade(replica.engine).records())))
     replica.catch_up(database.head())
     seen.clear()
     assert forgetting.Selection(database, {"source": "bad"}).forget() == 50
     replica.catch_up(database.head())
-    assert (set(seen), replica.estimator.records()[0].samples) == ({100}, 50)
+    assert (set(seen), facade(replica.engine).records()[0].samples) == ({100}, 50)
 
 
 def test_retention_keeps_each_records_newest(database):
@@ -139,7 +140,7 @@ def test_retention_keeps_each_records_newest(database):
     rare = replace(samples[0], model=Model("rare"))
     append(database, [rare, *samples])
     assert forgetting.retain(database, 20) == 80
-    assert caught_up(database, {}).estimator.records() == in_memory([rare, *samples[80:]])
+    assert facade(caught_up(database, {}).engine).records() == in_memory([rare, *samples[80:]])
 
 
 def test_the_stores_settings_hold_for_everyone_until_they_are_changed(database):
@@ -148,10 +149,10 @@ def test_the_stores_settings_hold_for_everyone_until_they_are_changed(database):
     replica = caught_up(database, {})
     stored_settings.adopt(database, {"policy": "relay", "enforce_deadlines": False})
     replica.catch_up(database.head())
-    assert replica.estimator.settings == Settings(policy="relay")
-    assert replica.estimator.records() == in_memory(samples, policy="relay")
-    assert learned(database, {"policy": "adaptive"}, lambda: None).records() == in_memory(samples)
-    assert caught_up(database, {}).estimator.settings.policy == "relay"
+    assert replica.engine.settings == Settings(policy="relay")
+    assert facade(replica.engine).records() == in_memory(samples, policy="relay")
+    assert facade(learned(database, {"policy": "adaptive"}, lambda: None)).records() == in_memory(samples)
+    assert caught_up(database, {}).engine.settings.policy == "relay"
 
 
 def test_a_database_from_a_newer_release_is_refused_untouched(db, database):

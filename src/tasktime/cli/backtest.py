@@ -8,19 +8,19 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import asdict
 
-from tasktime.backtest.comparison import Comparison, compare
-from tasktime.backtest.scores import Scores
+from tasktime.backtesting.comparison import Comparison, compare
+from tasktime.backtesting.scores import Scores
 from tasktime.cli import timings
 from tasktime.cli.flags import SHARED_SETTINGS, Json, with_fields, with_settings
 from tasktime.cli.output import progress, say, show_json, show_table, tell, whole_file
-from tasktime.cli.timings import HowToRead, Timings
+from tasktime.codec.flat import gpu_fields, model_fields
 from tasktime.config import Config
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
-from tasktime.domain.settings import POLICIES, Settings
-from tasktime.pages import units
-from tasktime.vocabulary import gpu_fields, model_fields
+from tasktime.presentation import units
+from tasktime.settings import POLICIES, Settings
+from tasktime.sources.timings import HowToRead
 
 _SCORE_TITLES = ">Tasks", ">Error", ">Misses", ">Slack", ">Loss", ">Cold error"
 _RECORDS_SHOWN = 40
@@ -57,7 +57,7 @@ def backtest(
         traces = [names] if together else [[name] for name in names]
         comparisons = [_compare(trace, how, config, fixed, trade_off=bool(report)) for trace in traces]
         if page:
-            from tasktime.pages.rendering import render
+            from tasktime.presentation.rendering import render
 
             page.write(render("report.html", comparisons=comparisons))
     if as_json:
@@ -77,8 +77,9 @@ def _compare(files: list[str], how: HowToRead, config: Config, fixed: float | No
         .decode()
     )
     policies = [config.settings["policy"]] if "policy" in config.settings else POLICIES
-    with closing(Timings(files, how, config)) as read:
-        for remark in read.remarks():
+    settings = Settings(**config.settings)
+    with closing(timings.read_files(files, how, config, settings)) as read:
+        for remark in timings.remarks(read):
             tell(remark)
         with progress(f"Replaying {name}", "tasks") as advance:
 
@@ -87,7 +88,6 @@ def _compare(files: list[str], how: HowToRead, config: Config, fixed: float | No
                     advance()
                     yield sample
 
-            settings = Settings(**config.settings)
             comparison = compare(name, samples, settings, policies, fixed_seconds=fixed, trade_off=trade_off)
     if not comparison.results[0].effect.tasks:
         raise InvalidInput(name, "holds no finished task to replay")

@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tasktime.cli.flags import STORE_SETTINGS, Json, with_fields, with_settings
 from tasktime.cli.output import say, show_json, show_table
+from tasktime.codec.flat import read_question
+from tasktime.codec.vocabulary import JOB_FIELDS, Field
 from tasktime.config import Config
 from tasktime.domain.answers import Deadline, Estimate
 from tasktime.domain.errors import InvalidInput
-from tasktime.domain.identity import Gpu
-from tasktime.domain.task_types import TASK_TYPES
-from tasktime.estimation.log_estimator import LogEstimator
-from tasktime.pages import units
-from tasktime.vocabulary import JOB_FIELDS, Field, likely_task_type, read_gpu, read_job
+from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.workload import output_of
+from tasktime.estimation import views
+from tasktime.estimation.engine import Engine
+from tasktime.presentation import units
 
 _FIELDS = JOB_FIELDS | {
     "task_args": Field("json", "The task's arguments as JSON, or @FILE, in place of the other fields")
@@ -32,29 +34,28 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
             fields["task_args"] = Path(fields["task_args"][1:]).read_bytes()
         except OSError as error:
             raise InvalidInput("task_args", f"{error.filename} cannot be read: {error.strerror}") from None
-    gpu, min_vram = read_gpu(fields), fields.get("min_vram")
-    estimator = store.learned(config)
-    job = read_job({"task_type": _task_type(fields, estimator)} | fields)
-    answers: list[tuple[Gpu | None, Estimate, Deadline | None]] = [
-        *estimator.on_each_gpu(*job, gpu=gpu, min_vram=min_vram)
-    ]
+    engine = store.learned(config)
+    question = read_question({"task_type": _task_type(fields, engine)} | fields, engine.task_types)
+    gpu, min_vram = question.gpu, question.min_vram
+    answers: list[tuple[Gpu | None, Estimate, Deadline | None]] = [*views.on_each_gpu(engine, question)]
     if not gpu and (min_vram is not None or not answers):
-        answers.insert(0, (None, estimator.estimate(*job, min_vram=min_vram or 0), None))
+        answers.insert(0, (None, engine.estimate(replace(question, min_vram=min_vram or 0)), None))
     if as_json:
         show_json([_as_json(*answer) for answer in answers])
         return
     mean = f"any of {min_vram} GB or more" if min_vram else "any"
     rows = [[gpu or mean, *_cells(estimate, deadline)] for gpu, estimate, deadline in answers]
     show_table(["GPU", ">Estimate", ">Typical", ">Deadline", "Terms", "Basis"], rows)
-    if job[1]._output() == (None, None):
-        assumed = estimator.settings.default_max_new_tokens
+    if output_of(question.workload) == (None, None):
+        assumed = engine.settings.default_max_new_tokens
         say(f"\nWith no --max-new-tokens, the estimate is for {assumed} tokens and the deadline for a long output.")
 
 
-def _task_type(fields: dict[str, Any], estimator: LogEstimator) -> str:
+def _task_type(fields: dict[str, Any], engine: Engine) -> str:
     """The one type under which the model is known, else the one that the sizes suggest."""
-    known = [name for name in TASK_TYPES if fields.get("model", "").lower() in estimator.model_names(name)]
-    return known[0] if len(known) == 1 else likely_task_type(fields)
+    name = Model(fields["model"]).name if fields.get("model") else None
+    known = [each for each in engine.task_types if name in views.model_names(engine, each.name)]
+    return (known[0] if len(known) == 1 else engine.task_types.likeliest(fields)).name
 
 
 def _as_json(gpu: Gpu | None, estimate: Estimate, deadline: Deadline | None) -> dict[str, Any]:

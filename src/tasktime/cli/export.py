@@ -10,7 +10,7 @@ import typer
 from tasktime.cli.flags import with_settings
 from tasktime.cli.output import tell, whole_file
 from tasktime.config import Config
-from tasktime.pages.units import counted
+from tasktime.presentation.units import counted
 from tasktime.sources.export import write_csv
 
 

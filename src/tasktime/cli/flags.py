@@ -12,8 +12,8 @@ from typing import Annotated, Any, get_args
 import typer
 
 from tasktime import config
-from tasktime.domain.settings import LOCAL_SETTINGS
-from tasktime.vocabulary import SAMPLE_FIELDS, Field
+from tasktime.codec.vocabulary import SAMPLE_FIELDS, Field
+from tasktime.settings import LOCAL_SETTINGS
 
 Command = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
@@ -34,12 +34,20 @@ def with_settings(names: Iterable[str]) -> Callable[[Command], Command]:
     options: dict[str, tuple[Any, Any]] = {}
     for name in names:
         setting = described[name]
-        kind, default = (
+        value_type, default = (
             get_args(setting.type)[0],
             "" if setting.default in (None, {}) else str(setting.default).lower(),
         )
         panel = None if name in ("db", "policy", "host", "port", "workers") else "Settings"
-        metavar = None if kind is bool else "JSON" if setting.default == {} else "TEXT" if kind is str else "NUMBER"
+        metavar = (
+            None
+            if value_type is bool
+            else "JSON"
+            if setting.default == {}
+            else "TEXT"
+            if value_type is str
+            else "NUMBER"
+        )
         option = typer.Option(
             None,
             help=setting.help + ".",
@@ -47,7 +55,7 @@ def with_settings(names: Iterable[str]) -> Callable[[Command], Command]:
             rich_help_panel=panel,
             metavar=metavar,
         )
-        options[name] = (bool if kind is bool else str) | None, option
+        options[name] = (bool if value_type is bool else str) | None, option
     file_help = f"Settings file; {config.FILE_NAME} if it exists."
     options["config_file"] = (
         Path | None,
@@ -65,7 +73,7 @@ def with_fields(fields: Mapping[str, Field], panel: str) -> Callable[[Command], 
     """Replace the command's parameter `fields` by a flag for each field."""
     options = {
         name: (
-            _TYPES.get(field.kind, str | None),
+            _TYPES.get(field.type, str | None),
             typer.Option(None, help=field.help + ".", show_default=False, rich_help_panel=panel),
         )
         for name, field in fields.items()

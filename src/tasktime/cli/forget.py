@@ -7,23 +7,14 @@ import typer
 
 from tasktime.cli.flags import Json, with_fields, with_settings
 from tasktime.cli.output import say, show_json, tell
+from tasktime.codec.flat import gpu_fields, model_fields, read_model, read_time
+from tasktime.codec.vocabulary import GPU_FIELDS, MODEL_FIELDS, WORKER, Field
 from tasktime.config import Config
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu
 from tasktime.domain.sample import STORED_VRAM_BITS
-from tasktime.domain.task_types import task_type_named
-from tasktime.pages.units import counted
-from tasktime.vocabulary import (
-    GPU_FIELDS,
-    MODEL_FIELDS,
-    WORKER,
-    Field,
-    gpu_fields,
-    model_fields,
-    read_model,
-    read_time,
-)
+from tasktime.presentation.units import counted
 
 _FIELDS = {
     "source": Field("text", "An imported file's name, or a feed's label"),
@@ -81,8 +72,6 @@ def _as_stored(fields: dict[str, Any]) -> dict[str, Any]:
         checks.count("gpu_vram", fields.get("gpu_vram", 1), bits=STORED_VRAM_BITS),
     )
     stored = model_fields(read_model({"model": "any"} | fields)) | gpu_fields(gpu)
-    if "task_type" in fields:
-        task_type_named(fields["task_type"])
     return {name: stored[name] if name in stored else checks.name(name, value) for name, value in fields.items()}
 
 

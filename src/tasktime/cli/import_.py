@@ -9,9 +9,9 @@ from typing import Any
 from tasktime.cli import timings
 from tasktime.cli.flags import STORE_SETTINGS, Json, with_fields, with_settings
 from tasktime.cli.output import say, show_json
-from tasktime.cli.timings import HowToRead, Timings
 from tasktime.config import Config
-from tasktime.pages.units import counted
+from tasktime.presentation.units import counted
+from tasktime.sources.timings import HowToRead
 
 _BULK_BYTES = 5_000_000
 
@@ -40,10 +40,10 @@ def import_(
 def import_files(files: list[str], how: HowToRead, config: Config, *, as_json: bool) -> None:
     from tasktime.cli import store
 
-    with closing(Timings(files, how, config)) as read:
+    with closing(timings.read_files(files, how, config, store.settings(config))) as read:
         spool = read.spool
-        imported, estimator = store.add(config, spool.samples(), spool.rows, read.kinds)
-    sources = {sample.source for sample in read.kinds}
+        imported, engine = store.add(config, spool.samples(), spool.rows, read.representatives)
+    sources = {sample.source for sample in read.representatives}
     if imported == spool.rows and len(sources) == 1 and (source := sources.pop()) and source != "stdin":
         read.notes |= dict.fromkeys(_doubt(source, store.count_from(config, source) - imported))
     duplicates, skipped = spool.rows - imported, sum(reason.rows for reason in spool.skipped)
@@ -52,9 +52,9 @@ def import_files(files: list[str], how: HowToRead, config: Config, *, as_json: b
         show_json(counts | {"reasons": spool.skipped, "notes": list(read.notes)})
         return
     say(f"Imported {counted(imported, 'sample')}; {counted(duplicates, 'duplicate')}, {skipped:,} skipped.")
-    for remark in read.remarks():
+    for remark in timings.remarks(read):
         say(remark)
-    say(f"The store now has {counted(estimator.record_count, 'record')}.")
+    say(f"The store now has {counted(len(engine.catalog), 'record')}.")
 
 
 def _doubt(source: str, earlier: int) -> list[str]:

@@ -10,14 +10,16 @@ from msgspec.structs import asdict, replace
 from tasktime.cli.flags import STORE_SETTINGS, Json, with_fields, with_settings
 from tasktime.cli.output import progress, say, show_json, tell
 from tasktime.cli.records import show_records
+from tasktime.codec.answers import RecordData
+from tasktime.codec.flat import read_model, require_gpu
+from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.config import Config
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import Sample
-from tasktime.pages import units
+from tasktime.presentation import units
+from tasktime.settings import Settings, task_types_of
 from tasktime.sources.defaults import Defaults
-from tasktime.vocabulary import SAMPLE_FIELDS, read_model, require_gpu
-from tasktime.wire import RecordData
 
 _FIELDS = {name: SAMPLE_FIELDS[name] for name in "gpu_name gpu_vram worker dtype quantize_bits source".split()}
 
@@ -39,7 +41,7 @@ def probe(
     from tasktime.sources import probe as probing
     from tasktime.sources.inference_server import InferenceServer
 
-    fields = Defaults({"source": "probe"} | fields, config.options.endpoints).behind(url)
+    fields = Defaults({"source": "probe"} | fields, config.options.endpoints, task_types_of(Settings())).behind(url)
     gpu, budget = require_gpu(fields), checks.number("--budget-seconds", budget_seconds)
     labels = {name: checks.optional_name(name, fields.get(name)) for name in ("worker", "source")}
     store.add(config, [], 0, [])  # find out now if the store cannot be used
@@ -57,16 +59,17 @@ def probe(
                 tell(f"The probe stopped early, and keeps what it has. {error}")
     if not samples:
         raise InvalidInput("--budget-seconds", f"no request finished within {budget:g} s; allow more")
-    _, estimator = store.add(config, samples, len(samples), samples)
-    errors = probing.held_out_errors(samples, estimator.settings)
-    found = [record for record in estimator.records() if record.gpu == gpu and record.model in models.values()]
+    _, engine = store.add(config, samples, len(samples), samples)
+    errors = probing.held_out_errors(samples, engine.settings)
+    records = map(engine.record, range(len(engine.catalog)))
+    found = [record for record in records if record.gpu == gpu and record.model in models.values()]
     if as_json:
         held = [errors.get(record.model, (None, 0)) for record in found]
         pairs = zip(found, held, strict=True)
         show_json([asdict(RecordData.of(r)) | {"held_out_error": e, "held_out_requests": n} for r, (e, n) in pairs])
         return
     say(f"Stored {units.counted(len(samples), 'sample')}.\n")
-    show_records(found)
+    show_records(found, engine.task_types)
     say()
     for probed, (log_error, count) in errors.items():
         requests = units.counted(count, "request")

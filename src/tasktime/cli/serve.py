@@ -8,8 +8,8 @@ import typer
 from tasktime.cli.flags import with_settings
 from tasktime.cli.import_ import import_files
 from tasktime.cli.output import say
-from tasktime.cli.timings import HowToRead
 from tasktime.config import OPTIONS, SETTINGS, TOKENS, Config
+from tasktime.sources.timings import HowToRead
 
 # Tokens have no flags, because a command line can be read by every user of the machine.
 _FLAGS = [name for name in OPTIONS | SETTINGS if name not in (*TOKENS, "url")]

@@ -7,8 +7,8 @@ from tasktime.cli.output import progress, tell
 from tasktime.config import Config
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
-from tasktime.domain.settings import Settings
-from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.estimation.engine import Engine
+from tasktime.settings import Settings
 from tasktime.storage import replica, stored_settings
 from tasktime.storage.database import Database, exists
 from tasktime.storage.forgetting import Selection
@@ -25,19 +25,27 @@ def existing(config: Config) -> Iterator[Database]:
         yield database
 
 
-def learned(config: Config) -> LogEstimator:
+def settings(config: Config) -> Settings:
+    """The store's settings, if there is a store, with the given ones laid over them."""
+    if not exists(config.options.db):
+        return Settings(**config.settings)
+    with existing(config) as database:
+        return stored_settings.settings_of(database.head(), config.settings)
+
+
+def learned(config: Config) -> Engine:
     """What the store has learned. This makes no store, and changes none."""
     if not exists(config.options.db):
         tell(f"There is no store at {config.options.db} yet. Name yours with --db, or make one with tasktime import.")
-        return LogEstimator(Settings(**config.settings))
+        return Engine(Settings(**config.settings))
     with existing(config) as database, progress("Learning", "samples") as advance:
         return replica.learned(database, config.settings, advance)
 
 
-def add(config: Config, samples: Iterable[Sample], total: int, kinds: list[Sample]) -> tuple[int, LogEstimator]:
-    """Store the samples, learn them and leave a snapshot. `kinds` has one of each record and worker among them."""
+def add(config: Config, samples: Iterable[Sample], total: int, representatives: list[Sample]) -> tuple[int, Engine]:
+    """Store the samples, learn them and leave a snapshot. `representatives` has one of each record and worker."""
     with closing(Database(config.options.db)) as database:
-        settle(database, config).check_room(kinds)
+        settle(database, config).check_room(representatives)
         stored_settings.adopt(database, config.settings)
         added = 0
         with progress("Storing", "samples", total) as advance:
@@ -52,9 +60,9 @@ def count_from(config: Config, source: str) -> int:
         return sum(Selection(database, {"source": source}).count_by_source().values())
 
 
-def settle(database: Database, config: Config) -> LogEstimator:
+def settle(database: Database, config: Config) -> Engine:
     """Learn the log and leave a snapshot, so that the next command or server starts at once."""
     with progress("Learning", "samples") as advance:
         current = replica.caught_up(database, config.settings, advance)
         current.save()
-    return current.estimator
+    return current.engine

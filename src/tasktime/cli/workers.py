@@ -10,7 +10,8 @@ def workers(*, as_json: Json = False, config: Config) -> None:
     """Which workers are slow or suspiciously fast, and the evidence."""
     from tasktime.cli import store
 
-    found = sorted(store.learned(config).workers(), key=lambda worker: (worker.verdict == "normal", worker.name))
+    engine = store.learned(config)
+    found = sorted(map(engine.worker, engine.workers), key=lambda worker: (worker.verdict == "normal", worker.name))
     if as_json:
         show_json(found)
     elif found:

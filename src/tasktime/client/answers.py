@@ -1,6 +1,6 @@
 """The service's answers about tasks, with fees and priorities as whole numbers."""
 
-from tasktime.wire import QueueFields, TaskFields
+from tasktime.codec.answers import QueueFields, TaskFields
 
 
 class Task(TaskFields[int], frozen=True, kw_only=True):

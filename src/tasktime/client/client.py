@@ -10,14 +10,15 @@ from tasktime.client.answers import QueueSummary, Task
 from tasktime.client.estimator_verbs import EstimatorVerbs
 from tasktime.client.timed import TimedRun, Timer
 from tasktime.client.transport import Transport
+from tasktime.codec.flat import gpu_fields, job_fields
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
-from tasktime.domain.settings import Settings
-from tasktime.domain.task_types.base import Workload
-from tasktime.tasks.task import Status
-from tasktime.tasks.transitions import Outcome
-from tasktime.vocabulary import gpu_fields, job_fields
+from tasktime.domain.question import Question
+from tasktime.domain.workload import Workload
+from tasktime.scheduling.task import Status
+from tasktime.scheduling.transitions import Validation
+from tasktime.settings import Settings
 
 
 class Client(EstimatorVerbs):
@@ -83,9 +84,8 @@ class Client(EstimatorVerbs):
         required_models: Iterable[str] | None = None,
         reference: str | None = None,
     ) -> Task:
-        body = job_fields(model, workload, gpu) | {
+        body = job_fields(Question(model, workload, gpu, min_vram)) | {
             "fee": str(checks.fee(fee)),
-            "min_vram": min_vram,
             "task_id": task_id or uuid.uuid4().hex,
             "group_id": group_id,
             "required_models": _names("required_models", required_models),
@@ -121,7 +121,7 @@ class Client(EstimatorVerbs):
         """Stop the clock. An LLM task's score is the SHA-256 of its result, in hex."""
         return self._act(task_id, "score", _new_request() | {"score": score, "execution_dtype": execution_dtype})
 
-    def validate(self, task_id: str, outcome: Outcome) -> Task:
+    def validate(self, task_id: str, outcome: Validation) -> Task:
         return self._act(task_id, "validate", _new_request() | {"outcome": outcome})
 
     def upload_result(self, task_id: str, result: bytes) -> Task:

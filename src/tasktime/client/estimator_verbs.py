@@ -3,15 +3,16 @@
 import uuid
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from tasktime.client.transport import Transport
+from tasktime.codec.answers import QuoteData, Receipt, RecordData
+from tasktime.codec.flat import gpu_fields, job_fields, model_fields
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, Quote, RecordSummary, WorkerSummary
 from tasktime.domain.identity import Gpu, Model
-from tasktime.domain.task_types import task_type_named
-from tasktime.domain.task_types.base import Workload
-from tasktime.vocabulary import gpu_fields, job_fields, model_fields
-from tasktime.wire import QuoteData, Receipt, RecordData
+from tasktime.domain.question import Question
+from tasktime.domain.workload import Workload
 
 _PAGE = 1000
 
@@ -34,10 +35,8 @@ class EstimatorVerbs:
         sample_id: str | None = None,
     ) -> bool:
         """Returns false if your `sample_id` was already known."""
-        body = job_fields(model, workload, gpu) | {
+        body = job_fields(Question(model, workload, gpu, min_vram, worker)) | {
             "duration_seconds": checks.number("duration_seconds", duration_seconds),
-            "worker": worker,
-            "min_vram": min_vram,
             "execution_dtype": execution_dtype,
             "sample_id": sample_id or uuid.uuid4().hex,
         }
@@ -48,18 +47,15 @@ class EstimatorVerbs:
         self, model: Model, workload: Workload, *, gpu: Gpu, after_seconds: float, worker: str | None = None
     ) -> None:
         seconds = checks.number("after_seconds", after_seconds)
-        outcome = {
-            "status": "timeout",
-            "duration_seconds": seconds,
-            "worker": worker,
-            "sample_id": uuid.uuid4().hex,
-        }
-        self._transport.call("POST", "/v2/samples", Receipt, body=job_fields(model, workload, gpu) | outcome)
+        outcome = {"status": "timeout", "duration_seconds": seconds, "sample_id": uuid.uuid4().hex}
+        self._transport.call(
+            "POST", "/v2/samples", Receipt, body=job_fields(Question(model, workload, gpu, None, worker)) | outcome
+        )
 
     def estimate(
         self, model: Model, workload: Workload, *, gpu: Gpu | None = None, min_vram: int | None = None
     ) -> Estimate:
-        body = job_fields(model, workload, gpu) | {"min_vram": min_vram}
+        body = job_fields(Question(model, workload, gpu, min_vram))
         estimate: Estimate = self._transport.call("POST", "/v2/estimates", Estimate, body=body)
         return estimate
 
@@ -72,7 +68,7 @@ class EstimatorVerbs:
         gpu: Gpu | None = None,
         min_vram: int | None = None,
     ) -> Quote:
-        body = job_fields(model, workload, gpu) | {"min_vram": min_vram, "fee": str(checks.fee(fee))}
+        body = job_fields(Question(model, workload, gpu, min_vram)) | {"fee": str(checks.fee(fee))}
         data: QuoteData = self._transport.call("POST", "/v2/quotes", QuoteData, body=body)
         return data.quote()
 
@@ -85,14 +81,14 @@ class EstimatorVerbs:
         worker: str | None = None,
         min_vram: int | None = None,
     ) -> Deadline:
-        body = job_fields(model, workload, gpu) | {"min_vram": min_vram, "worker": worker}
+        body = job_fields(Question(model, workload, gpu, min_vram, worker))
         deadline: Deadline = self._transport.call("POST", "/v2/deadlines", Deadline, body=body)
         return deadline
 
     def coefficients(
         self, task_type: str, model: Model, *, gpu: Gpu | None = None, min_vram: int | None = None
     ) -> dict[str, float]:
-        path = f"/v2/models/{task_type_named(task_type).name}/execution-time"
+        path = f"/v2/models/{quote(checks.name('task_type', task_type), safe='')}/execution-time"
         query = model_fields(model) | (gpu_fields(gpu) or {"min_vram": min_vram})
         coefficients: dict[str, float] = self._transport.call("GET", path, dict[str, float], query=query)
         return coefficients

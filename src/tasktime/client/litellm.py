@@ -16,15 +16,15 @@ from msgspec.structs import replace
 from tasktime import config
 from tasktime.client.timed import Timer
 from tasktime.client.transport import Transport
+from tasktime.codec.flat import gpu_fields, read_gpu, read_model
 from tasktime.domain.identity import Gpu
 from tasktime.domain.sample import Sample
-from tasktime.domain.settings import Settings
-from tasktime.domain.task_types.llm import LlmWorkload
-from tasktime.measuring.messages import measure_messages
+from tasktime.domain.workload import LlmWorkload, output_of
+from tasktime.settings import Settings, task_types_of
 from tasktime.sources.defaults import Defaults
 from tasktime.sources.formats import litellm as payloads
 from tasktime.sources.rows import Row
-from tasktime.vocabulary import gpu_fields, read_gpu, read_model
+from tasktime.task_types.measuring.messages import measure_messages
 
 try:
     from litellm import provider_list
@@ -63,7 +63,7 @@ class TasktimeCallback(CustomLogger):
         transport = Transport(url or options.url, token or options.token, timeout_seconds=10, retries=0)
         self._timer = Timer(transport, Settings().max_timeout_seconds)
         given = gpu_fields(gpu) | {"worker": worker, "source": "litellm"}
-        self._defaults = Defaults(given, options.endpoints, "gpu=")
+        self._defaults = Defaults(given, options.endpoints, task_types_of(Settings()), "gpu=")
         self._set_timeouts = set_timeouts
         self._complaints: set[str] = set()
 
@@ -118,7 +118,7 @@ class TasktimeCallback(CustomLogger):
                 result = self._defaults.sample(item) if isinstance(item, Row) else item
                 if isinstance(result, Sample):
                     if result.timed_out:  # LiteLLM counts no tokens for a call that failed
-                        result = replace(result, workload=_job(call, result.workload._output()[1]))
+                        result = replace(result, workload=_job(call, output_of(result.workload)[1]))
                     self._timer.reporter.add(result)
                 elif result.bad:
                     self._complain(f"A call was not reported: {result.reason}")

@@ -9,10 +9,10 @@ from collections import deque
 from contextlib import suppress
 
 from tasktime.client.transport import Transport
+from tasktime.codec.answers import Receipt
+from tasktime.codec.flat import sample_fields
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import Sample
-from tasktime.vocabulary import sample_fields
-from tasktime.wire import Receipt
 
 SAMPLES_KEPT = 10_000
 """While the service is away. Beyond this the oldest are dropped."""

@@ -1,6 +1,7 @@
 """The wrapper around a user's inference call. Whatever happens to the service, it never breaks the job."""
 
 import logging
+import math
 import time
 import uuid
 from collections import deque
@@ -10,20 +11,20 @@ from dataclasses import dataclass
 
 from tasktime.client.reporter import Reporter
 from tasktime.client.transport import Transport
+from tasktime.codec.answers import Receipt
+from tasktime.codec.flat import job_fields, sample_fields
 from tasktime.domain.answers import Deadline
 from tasktime.domain.errors import Unavailable
 from tasktime.domain.identity import Gpu, Model, as_executed
+from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
-from tasktime.domain.task_types.base import Vector, Workload
-from tasktime.vocabulary import job_fields, sample_fields
-from tasktime.wire import Receipt
+from tasktime.domain.workload import Workload, output_length, with_output
 
 QUICK_SECONDS = 1.0
 """The longest that the service may delay a job, before it and again after it."""
 REST_SECONDS = 5.0
 """After a failure, the service is left alone for this long."""
 _KINDS_KEPT, _DEADLINES_KEPT = 1000, 16
-_UNBOUNDED = 1e18
 
 logger = logging.getLogger("tasktime.client")
 
@@ -43,7 +44,7 @@ class Timer:
     def __init__(self, transport: Transport, max_timeout_seconds: float) -> None:
         self.reporter = Reporter(transport)
         self._transport, self._max_timeout_seconds = transport, max_timeout_seconds
-        self._known: dict[tuple[str, Model, Gpu], deque[tuple[Vector, int]]] = {}
+        self._known: dict[tuple[str, Model, Gpu], deque[tuple[Workload, int]]] = {}
         self._resting_until = 0.0
 
     @contextmanager
@@ -64,7 +65,7 @@ class Timer:
         if time.monotonic() < self._resting_until:
             return None
         try:
-            body = job_fields(model, workload, gpu) | {"worker": worker}
+            body = job_fields(Question(model, workload, gpu, None, worker))
             deadline: Deadline = self._transport.call(
                 "POST", "/v2/deadlines", Deadline, body=body, at_once_within=QUICK_SECONDS
             )
@@ -76,13 +77,13 @@ class Timer:
 
     def _timeout(self, model: Model, workload: Workload, gpu: Gpu, deadline: Deadline | None) -> float:
         """More work never gets a shorter deadline, so one known for a job at least as large is safe."""
-        key, size = (workload.task_type, model, gpu), workload._features(workload._length(_UNBOUNDED))
+        key = workload.task_type, model, gpu
         if deadline:
             if len(self._known) >= _KINDS_KEPT:
                 self._known.clear()
-            self._known.setdefault(key, deque(maxlen=_DEADLINES_KEPT)).appendleft((size, deadline.timeout_seconds))
+            self._known.setdefault(key, deque(maxlen=_DEADLINES_KEPT)).appendleft((workload, deadline.timeout_seconds))
             return deadline.timeout_seconds
-        larger = (timeout for known, timeout in list(self._known.get(key, ())) if all(map(float.__le__, size, known)))
+        larger = (timeout for known, timeout in list(self._known.get(key, ())) if _covers(known, workload))
         return next(larger, self._max_timeout_seconds)
 
     def _report(
@@ -99,7 +100,7 @@ class Timer:
         try:
             sample = Sample(
                 model=as_executed(model, run.execution_dtype),
-                workload=job if timed_out or run.completion_tokens is None else job._completed(run.completion_tokens),
+                workload=job if timed_out or run.completion_tokens is None else with_output(job, run.completion_tokens),
                 gpu=gpu,
                 duration_seconds=seconds,
                 timed_out=timed_out,
@@ -123,3 +124,9 @@ class Timer:
             else:
                 return
         self.reporter.add(sample)
+
+
+def _covers(known: Workload, job: Workload) -> bool:
+    larger = known.sizes | {"max_new_tokens": output_length(known, math.inf)}
+    asked = job.sizes | {"max_new_tokens": output_length(job, math.inf)}
+    return all(size <= larger.get(name, 0) for name, size in asked.items())

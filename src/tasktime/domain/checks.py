@@ -37,6 +37,14 @@ def number(field: str, value: object, *, allow_zero: bool = False) -> float:
     return value
 
 
+def size(field: str, value: object) -> float:
+    """A number from zero up to 2 ** 64. A whole one is kept whole, as it is shown."""
+    checked = number(field, value, allow_zero=True)
+    if checked >= 2**64:
+        raise InvalidInput(field, "must be below 2^64")
+    return int(checked) if checked.is_integer() else checked
+
+
 def flag(field: str, value: object) -> bool:
     """True or false; 1 and 0 mean the same."""
     if value not in (0, 1):

@@ -65,10 +65,27 @@ class Model(Struct, frozen=True, cache_hash=True, gc=False):
         return f"{self.name} ({', '.join(filter(None, details))})" if any(details) else self.name
 
 
+def checked_gpu(gpu: object) -> Gpu:
+    if not isinstance(gpu, Gpu):
+        raise InvalidInput("gpu", 'must be a Gpu, such as Gpu("RTX 4090", vram=24)')
+    return gpu
+
+
+def checked_model(model: object) -> Model:
+    if not isinstance(model, Model):
+        raise InvalidInput("model", 'must be a Model, such as Model("Qwen/Qwen3-8B")')
+    return model
+
+
+def model_for(task_type: str, model: Model) -> Model:
+    """The model as records of that task type are keyed: an LLM's have no variant."""
+    return replace(model, variant="") if checked_model(model).variant and task_type == "llm" else model
+
+
 def as_executed(model: Model, execution_dtype: object) -> Model:
     """The model under the dtype that the worker reports having used, if it reports one."""
     dtype = execution_dtype is not None and _lowercase("execution_dtype", execution_dtype)
-    return replace(model, dtype=dtype) if dtype else model
+    return replace(checked_model(model), dtype=dtype) if dtype else model
 
 
 def _lowercase(field: str, value: object) -> str:

@@ -1,26 +1,29 @@
 """One entry of the log: a finished task, or one that was stopped at its deadline."""
 
 from msgspec import Struct
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import force_setattr
 
 from tasktime.domain import checks
+from tasktime.domain.conditions import UNKNOWN, Conditions, separated
 from tasktime.domain.errors import InvalidInput
-from tasktime.domain.identity import Gpu, Model
-from tasktime.domain.task_types import TASK_TYPES
-from tasktime.domain.task_types.base import Workload
+from tasktime.domain.identity import Gpu, Model, checked_gpu, model_for
+from tasktime.domain.workload import LlmWorkload, Workload, with_output
 
 STORED_VRAM_BITS = 31
 _YEAR_2200 = 7_258_118_400
 
 
 class Sample(Struct, frozen=True, kw_only=True, gc=False):
-    """`model` carries the dtype that was used. For a timeout, `duration_seconds` is when it was stopped."""
+    """It checks and normalises itself, so that a task is learned alike however it was reported."""
 
     model: Model
+    """With the dtype that was used."""
     workload: Workload
     gpu: Gpu
     duration_seconds: float
+    """For a timeout, when it was stopped."""
     timed_out: bool = False
+    conditions: Conditions = UNKNOWN
     worker: str | None = None
     min_vram: int = 0
     finished_at: float | None = None
@@ -28,25 +31,26 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     source: str | None = None
 
     def __post_init__(self) -> None:
+        workload, conditions = separated(self.workload, self.conditions)
+        force_setattr(self, "model", model_for(workload.task_type, self.model))
+        force_setattr(self, "workload", _as_ended(workload, self.timed_out))
+        force_setattr(self, "conditions", conditions)
         force_setattr(self, "duration_seconds", checks.number("duration_seconds", self.duration_seconds))
         force_setattr(self, "min_vram", checks.count("min_vram", self.min_vram, bits=STORED_VRAM_BITS))
-        if self.gpu.vram >> STORED_VRAM_BITS:
+        if checked_gpu(self.gpu).vram >> STORED_VRAM_BITS:
             raise InvalidInput("gpu_vram", f"must be below 2^{STORED_VRAM_BITS}; it is in GB")
-        if self.worker is not None:
-            force_setattr(self, "worker", checks.optional_name("worker", self.worker))
-        if self.sample_id is not None:
-            force_setattr(self, "sample_id", checks.optional_name("sample_id", self.sample_id))
-        if self.source is not None:
-            force_setattr(self, "source", checks.optional_name("source", self.source))
+        for field in ("worker", "sample_id", "source"):
+            if (name := getattr(self, field)) is not None:
+                force_setattr(self, field, checks.optional_name(field, name))
         if self.finished_at is not None and not 0 <= self.finished_at < _YEAR_2200:
             raise InvalidInput("finished_at", "must lie between 1970 and 2200; a number is Unix seconds")
-        kind = TASK_TYPES[self.workload.task_type]
-        if kind.generates_text and not self.timed_out and self.workload._output()[0] is None:
-            raise InvalidInput("completion_tokens", "required for a finished LLM task")
-        if self.model.variant:
-            force_setattr(self, "model", model_for(kind.name, self.model))
 
 
-def model_for(task_type: str, model: Model) -> Model:
-    """Drop the variant where the task type has none."""
-    return replace(model, variant="") if model.variant and not TASK_TYPES[task_type].has_variant else model
+def _as_ended(workload: Workload, timed_out: bool) -> Workload:
+    if not isinstance(workload, LlmWorkload):
+        return workload
+    if not timed_out and workload.completion_tokens is None:
+        raise InvalidInput("completion_tokens", "required for a finished LLM task")
+    if timed_out and (workload.max_new_tokens is not None or not workload.completion_tokens):
+        return with_output(workload, None)  # its deadline was set for the budget, not for how far it got
+    return workload

@@ -8,23 +8,35 @@ from msgspec import Struct
 
 from tasktime.domain.answers import Basis
 from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.question import Query
 from tasktime.domain.sample import Sample
-from tasktime.domain.settings import Settings, initial_weights
-from tasktime.domain.task_types.base import TaskType, Vector, Workload
+from tasktime.domain.workload import Workload, output_length
 from tasktime.estimation.records import Catalog, Record, mean
+from tasktime.task_types.definition import Definition, Vector
 
 RELAY_MULTIPLIER = 2.0
 SHORTEST_SECONDS, LONGEST_SECONDS = 1e-6, 1e9
 """Durations are learned within this range, which keeps the arithmetic finite."""
 
 
-class Query(Struct, frozen=True, gc=False):
-    """Whose numbers are wanted. `gpu` selects where it is given, else `min_vram` does."""
+class Job(Struct, frozen=True, gc=False):
+    """A workload as a policy sees it."""
 
-    task_type: str
-    model: Model
-    gpu: Gpu | None
-    min_vram: int
+    definition: Definition
+    workload: Workload
+    switched: bool
+    features: Vector
+    """Its terms' amounts, for the real output, else the budget, else the default."""
+
+    @classmethod
+    def of(cls, definition: Definition, workload: Workload, switched: bool, default_output: int) -> "Job":
+        features = definition.amounts(workload, output_length(workload, default_output), switched)
+        return cls(definition, workload, switched and bool(definition.loads), features)
+
+    def features_at(self, output: float) -> Vector:
+        if output == output_length(self.workload, -1):
+            return self.features
+        return self.definition.amounts(self.workload, output, self.switched)
 
 
 class Forecast(Struct, frozen=True, gc=False):
@@ -60,24 +72,21 @@ class Policy(Protocol):
     catalog: Catalog[Any]
     record_type: type[Any]
 
-    def open(self, task_type: str, gpu: Gpu, model: Model) -> Record:
+    def open(self, definition: Definition, gpu: Gpu, model: Model) -> Record:
         """A new record, not yet in the catalog."""
 
-    def learn(self, record: Any, sample: Sample, workload: Workload, features: Vector, standing: Standing) -> bool:
-        """Learn from a sample or a timeout, and say whether it counts. The caller does the counting.
-
-        `workload` is the sample's, with its model switch settled, and `features` are its features.
-        """
+    def learn(self, record: Any, sample: Sample, job: Job, standing: Standing) -> bool:
+        """Learn from a sample or a timeout, and say whether it counts. The caller does the counting."""
 
     def forecast(self, query: Query, features: Vector | None) -> Forecast: ...
 
     def usual_output(self, query: Query) -> float | None:
         """The median output length, where it is known."""
 
-    def allowance(self, query: Query, workload: Workload, second_chance: bool) -> Allowance:
+    def allowance(self, query: Query, job: Job, second_chance: bool) -> Allowance:
         """`second_chance` says that the worker's previous task timed out."""
 
-    def allowance_on(self, record: Any, workload: Workload) -> float:
+    def allowance_on(self, record: Any, job: Job) -> float:
         """The seconds that one ready record would have allowed before the task ran."""
 
     def shared_state(self) -> bytes:
@@ -86,16 +95,16 @@ class Policy(Protocol):
     def restore(self, shared_state: bytes) -> None: ...
 
 
-def averaged(records: Sequence[Record], basis: Basis) -> Forecast:
+def averaged(records: Sequence[Record], definition: Definition, basis: Basis) -> Forecast:
     """The plain mean of the records, each with equal weight."""
-    return Forecast(mean([r.weights for r in records]), mean([r.linear() for r in records]), basis)
+    return Forecast(mean([r.weights for r in records]), mean([r.linear(definition) for r in records]), basis)
 
 
-def untrained(settings: Settings, kind: TaskType) -> Forecast:
-    initial = initial_weights(settings, kind)
+def untrained(definition: Definition) -> Forecast:
+    initial = tuple(float(term.initial) for term in definition.terms)
     description = "the initial coefficients, since nothing that applies has been learned"
     basis = Basis(samples=0, cold_start=True, fallback_used=False, extrapolated=False, description=description)
-    return Forecast(initial, initial[: len(kind.terms)], basis)
+    return Forecast(initial, initial[: len(definition.linear)], basis)
 
 
 def basis_of(records: Sequence[Record], warmup: int, *, extrapolated: bool = False) -> Basis:

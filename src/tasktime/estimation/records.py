@@ -7,8 +7,8 @@ from typing import Generic, TypeVar
 from msgspec import Struct, field
 
 from tasktime.domain.identity import ANY_DTYPE, Gpu, Model
-from tasktime.domain.task_types.base import Vector
 from tasktime.estimation.scorecard import Scorecard
+from tasktime.task_types.definition import Definition, Vector
 
 
 def dot(weights: Vector, features: Vector) -> float:
@@ -49,7 +49,7 @@ class Record(Struct, gc=False):
     def has_seen(self, term: int) -> bool:
         raise NotImplementedError
 
-    def linear(self) -> Vector:
+    def linear(self, definition: Definition) -> Vector:
         """The best description without curvature. This is what is published."""
         return self.coefficients
 

@@ -11,23 +11,25 @@ import numpy as np
 
 from tasktime.domain.answers import Basis
 from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.question import Query
 from tasktime.domain.sample import Sample
-from tasktime.domain.settings import Settings
-from tasktime.domain.task_types import TASK_TYPES
-from tasktime.domain.task_types.base import Vector, Workload
+from tasktime.domain.workload import output_of
 from tasktime.estimation.policy import (
     LONGEST_SECONDS,
     RELAY_MULTIPLIER,
     Allowance,
     Forecast,
-    Query,
+    Job,
     Standing,
     averaged,
     basis_of,
     untrained,
 )
 from tasktime.estimation.records import Catalog, Record, dot
-from tasktime.estimation.snapshot import Array
+from tasktime.estimation.serialization import Array
+from tasktime.settings import Settings
+from tasktime.task_types.definition import Definition, Vector
+from tasktime.task_types.registry import TaskTypes
 
 _FALLBACKS_KEPT = 256
 
@@ -45,20 +47,20 @@ class RelayRecord(Record, kw_only=True):
 class RelayPolicy:
     record_type = RelayRecord
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, task_types: TaskTypes) -> None:
         self.catalog = Catalog[RelayRecord]()
-        self._settings = settings
+        self._settings, self._task_types = settings, task_types
         self._multiplier = settings.timeout_multiplier or RELAY_MULTIPLIER
-        self._initial = {name: untrained(settings, kind) for name, kind in TASK_TYPES.items()}
+        self._initial = {definition.name: untrained(definition) for definition in task_types}
         # The fallback scans every record and does not depend on the model, so it is kept until the next sample.
         self._fallbacks: dict[tuple[str, Gpu | None, int], tuple[list[RelayRecord], Forecast]] = {}
 
-    def open(self, task_type: str, gpu: Gpu, model: Model) -> RelayRecord:
-        initial = self._initial[task_type]
+    def open(self, definition: Definition, gpu: Gpu, model: Model) -> RelayRecord:
+        initial = self._initial[definition.name]
         terms = len(initial.coefficients)
         return RelayRecord(
             len(self.catalog),
-            task_type,
+            definition.name,
             gpu,
             model,
             initial.weights,
@@ -67,12 +69,10 @@ class RelayPolicy:
             moment=np.zeros(terms),
         )
 
-    def learn(
-        self, record: RelayRecord, sample: Sample, workload: Workload, features: Vector, standing: Standing
-    ) -> bool:
+    def learn(self, record: RelayRecord, sample: Sample, job: Job, standing: Standing) -> bool:
         if sample.timed_out:
             return True
-        settings = self._settings
+        settings, features = self._settings, job.features
         seconds = min(sample.duration_seconds, LONGEST_SECONDS)
         if (predicted := dot(record.weights, features)) > 0:
             seconds = min(seconds, predicted * (1 + settings.max_residual_multiple))
@@ -94,13 +94,15 @@ class RelayPolicy:
 
     def forecast(self, query: Query, features: Vector | None) -> Forecast:
         if records := self._matching(query, all_ready=False):
-            return averaged(records, basis_of(records, self._settings.warmup_samples))
+            return averaged(
+                records, self._task_types[query.task_type], basis_of(records, self._settings.warmup_samples)
+            )
         return self._fallback(query)[1]
 
     def usual_output(self, query: Query) -> None:
         return None
 
-    def allowance(self, query: Query, workload: Workload, second_chance: bool) -> Allowance:
+    def allowance(self, query: Query, job: Job, second_chance: bool) -> Allowance:
         warmup = self._settings.warmup_samples
         if records := self._matching(query, all_ready=True):
             basis = basis_of(records, warmup)
@@ -110,13 +112,12 @@ class RelayPolicy:
         rivals = [record.weights for record in records if record.samples >= warmup]
         if basis.cold_start:
             rivals.append(self._initial[query.task_type].weights)
-        features = workload._features(workload._length(self._settings.default_max_new_tokens))
-        predicted = max(dot(weights, features) for weights in rivals)
+        predicted = max(dot(weights, job.features) for weights in rivals)
         return Allowance(predicted, predicted * self._multiplier, basis)
 
-    def allowance_on(self, record: RelayRecord, workload: Workload) -> float:
-        budget = workload._output()[1]
-        features = workload._features(self._settings.default_max_new_tokens if budget is None else budget)
+    def allowance_on(self, record: RelayRecord, job: Job) -> float:
+        budget = output_of(job.workload)[1]
+        features = job.features_at(self._settings.default_max_new_tokens if budget is None else budget)
         return self._multiplier * dot(record.weights, features)
 
     def shared_state(self) -> bytes:
@@ -146,7 +147,11 @@ class RelayPolicy:
                 extrapolated=False,
                 description=f"borrowed from the records of other models nearest in VRAM demand ({len(records)})",
             )
-            forecast = averaged(records, basis) if records else self._initial[query.task_type]
+            forecast = (
+                averaged(records, self._task_types[query.task_type], basis)
+                if records
+                else self._initial[query.task_type]
+            )
             self._fallbacks[key] = records, forecast
         return self._fallbacks[key]
 

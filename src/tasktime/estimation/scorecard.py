@@ -15,7 +15,7 @@ _POINT = struct.Struct("<dfff?")
 _FLOAT32_RANGE = (1e-6, 1e30)
 
 
-class Outcome(NamedTuple):
+class Point(NamedTuple):
     """One task beside what was said of it beforehand."""
 
     finished_at: float
@@ -45,5 +45,5 @@ class Scorecard(Struct, array_like=True, gc=False):
         if self.tasks > HISTORY:
             del self.packed_history[: _POINT.size]
 
-    def history(self) -> Iterator[Outcome]:
-        return map(Outcome._make, _POINT.iter_unpack(bytes(self.packed_history)))
+    def history(self) -> Iterator[Point]:
+        return map(Point._make, _POINT.iter_unpack(bytes(self.packed_history)))

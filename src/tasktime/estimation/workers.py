@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from tasktime.domain.answers import Verdict, WorkerSummary
 from tasktime.domain.sample import Sample
-from tasktime.domain.task_types.base import Vector
 from tasktime.estimation.policy import Standing
 from tasktime.estimation.records import Catalog, Record, Report, dot
+from tasktime.task_types.definition import Vector
 
 OUTLIER_RATIO = 2.5
 TASKS_JUDGED = 5
@@ -34,7 +34,7 @@ class Worker(Struct, array_like=True, gc=False):
     """How many tasks in a row compared that way."""
 
 
-class Comparison(Struct, frozen=True, gc=False):
+class Placing(Struct, frozen=True, gc=False):
     ratio: float
     leaning: Verdict
     against_a_timeout: bool
@@ -52,8 +52,8 @@ def judge(worker: Worker, record: Record, sample: Sample, features: Vector) -> S
     if len(record.peers) > PEERS_KEPT:
         del record.peers[next(iter(record.peers))]
 
-    comparison = _compare(worker.name, report, record)
-    leaning = comparison.leaning if comparison else "normal"
+    placing = _compare(worker.name, report, record)
+    leaning = placing.leaning if placing else "normal"
     worker.run = worker.run + 1 if leaning == worker.leaning else 1
     worker.leaning = leaning
     if leaning == "normal" or worker.run == 1:
@@ -64,7 +64,7 @@ def judge(worker: Worker, record: Record, sample: Sample, features: Vector) -> S
 def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
     """Judged now, not when the tasks came, so that a liar who came first is found out by those who follow."""
     found = [_compare(worker.name, report, catalog.by_number[report.record]) for report in worker.recent]
-    compared = [comparison for comparison in found if comparison]
+    compared = [placing for placing in found if placing]
     slow = sum(c.leaning == "slow" for c in compared)
     fast = sum(c.leaning == "fast" and not c.against_a_timeout for c in compared)
     verdict: Verdict = "slow" if slow >= VOTES_FOR_A_VERDICT else "fast" if fast >= VOTES_FOR_A_VERDICT else "normal"
@@ -89,7 +89,7 @@ def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
     )
 
 
-def _compare(name: str, report: Report, record: Record) -> Comparison | None:
+def _compare(name: str, report: Report, record: Record) -> Placing | None:
     others = [
         (_pace(peer, record), peer.timed_out)
         for peer_name, peer in record.peers.items()
@@ -116,7 +116,7 @@ def _compare(name: str, report: Report, record: Record) -> Comparison | None:
         leaning = "slow"
     elif ratio < 1 / OUTLIER_RATIO or (most_time_out and median_timed_out):
         leaning = "fast"
-    return Comparison(ratio, leaning, median_timed_out)
+    return Placing(ratio, leaning, median_timed_out)
 
 
 def _pace(report: Report, record: Record) -> float:

@@ -1,18 +1,21 @@
 """The public execution-time endpoints. A scheduler calls these for every task, so they skip the router."""
 
+import re
+
 import msgspec
 
+from tasktime.codec.vocabulary import JOB_FIELDS
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import DIGEST, Gpu, Model
-from tasktime.domain.task_types import TASK_TYPES
-from tasktime.measuring import go_json
+from tasktime.domain.question import Query
+from tasktime.estimation.records import family
 from tasktime.service.replies import failure_body
 from tasktime.service.requests import query_integer, read_query
 from tasktime.storage.replica import Replica
-from tasktime.vocabulary import JOB_FIELDS
+from tasktime.task_types.measuring import go_json
 
-PATHS = {f"/v2/models/{name}/execution-time": name for name in TASK_TYPES}
+PATH = re.compile("/v2/models/([^/]+)/execution-time")
 QUERY_FIELDS = {
     name: JOB_FIELDS[name]
     for name in "model variant dtype quantize_bits quantization_config min_vram gpu_name gpu_vram".split()
@@ -36,14 +39,14 @@ class Coefficients:
             self._answers.clear()
         if answer := self._answers.get((task_type, query)):
             return answer
-        estimator = self._replica.estimator
+        engine = self._replica.engine
         try:
             model, gpu, min_vram = _read(read_query(query))
-            data = estimator.coefficients(task_type, model, gpu=gpu, min_vram=min_vram)
+            data = engine.coefficients(Query.of(task_type, model, gpu, min_vram))
         except InvalidInput as error:
             return 400, failure_body(400, error.field_name, error.message)
         answer = 200, b'{"message":"success","data":%b}' % msgspec.json.encode(data)
-        if len(query) <= _LONGEST_KEPT_QUERY and estimator.knows(task_type, model):
+        if len(query) <= _LONGEST_KEPT_QUERY and family(task_type, model) in engine.catalog.by_family:
             self._answers[task_type, query] = answer
         return answer
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from litestar import Litestar
 
-from tasktime.service.coefficients import PATHS, Coefficients
+from tasktime.service.coefficients import PATH, Coefficients
 from tasktime.service.replies import failure_body
 from tasktime.service.runtime import Runtime
 
@@ -31,19 +31,21 @@ class Front:
             await self.app(scope, receive, send)
             return
         began, path, method = time.perf_counter(), scope["path"], scope["method"]
-        if path in PATHS and method in ("GET", "HEAD"):
-            status, body = self._coefficients.answer(PATHS[path], scope["query_string"])
+        task_type = found[1] if (found := PATH.fullmatch(path)) else ""
+        is_ours = task_type in self.runtime.engine.task_types
+        if is_ours and method in ("GET", "HEAD"):
+            status, body = self._coefficients.answer(task_type, scope["query_string"])
             headers = _JSON_TO_ANYONE
-        elif method == "OPTIONS" and (path in PATHS or path == QUEUE_SUMMARY_PATH):
+        elif method == "OPTIONS" and (is_ours or path == QUEUE_SUMMARY_PATH):
             status, body, headers = 204, b"", _PREFLIGHT
-        elif path in PATHS:
+        elif is_ours:
             status, body, headers = 405, failure_body(405, "", "use GET"), _PREFLIGHT
         else:
             await self._route(scope, receive, send, began)
             return
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
-        self.runtime.traffic.record(path, status, began)
+        self.runtime.pacing.record(path, status, began)
 
     async def _route(self, scope: Any, receive: Any, send: Any, began: float) -> None:
         status = 500
@@ -59,4 +61,4 @@ class Front:
         try:
             await self.app(scope, receive, watch)
         finally:
-            self.runtime.traffic.record(scope.get("path_template", "unknown"), status, began)
+            self.runtime.pacing.record(scope.get("path_template", "unknown"), status, began)

@@ -3,7 +3,7 @@
 import json
 import logging
 
-from tasktime.vocabulary import write_time
+from tasktime.codec.flat import write_time
 
 _EXTRAS = ("task_id", "route")
 

@@ -11,11 +11,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from tasktime.codec.flat import gpu_fields, model_fields
 from tasktime.domain.answers import RecordSummary
 from tasktime.domain.errors import Unavailable
+from tasktime.service.pacing import BUCKET_SECONDS
 from tasktime.service.runtime import Runtime
-from tasktime.service.traffic import BUCKET_SECONDS
-from tasktime.vocabulary import gpu_fields, model_fields
 
 OUTCOMES = (
     "succeeded failed invalidated cancelled queue_timeout execution_timeout validation_timeout upload_timeout"
@@ -34,7 +34,7 @@ def render(runtime: Runtime) -> Iterator[bytes]:
     """In small pieces, since building or freeing one large text would keep every request waiting."""
     previous = None
     for family in chain(_process(runtime), _tasks(runtime), _learned(runtime)):
-        text = generate_latest(_Fixed(family, runtime.traffic.give_way))
+        text = generate_latest(_Fixed(family, runtime.pacing.give_way))
         yield text.split(b"\n", 2)[2] if family.name == previous else text  # HELP and TYPE come once
         previous = family.name
 
@@ -60,14 +60,14 @@ def _process(runtime: Runtime) -> Iterator[Metric]:
     yield GaugeMetricFamily("tasktime_replica_lag_entries", "Log entries not yet learned by this process.", behind)
     age = time.monotonic() - runtime.current_at
     yield GaugeMetricFamily("tasktime_replica_lag_seconds", "Time since this process had the whole log.", age)
-    target = runtime.estimator.settings.target_miss_rate
+    target = runtime.engine.settings.target_miss_rate
     yield GaugeMetricFamily("tasktime_target_miss_ratio", "The setting target_miss_rate.", target)
     latency = HistogramMetricFamily(
         "tasktime_request_duration_seconds",
         "Time to answer, per server process.",
         labels=["route", "status", "process"],
     )
-    for (route, status), seen in list(runtime.traffic.latencies.items()):
+    for (route, status), seen in list(runtime.pacing.latencies.items()):
         buckets = list(zip([*map(str, BUCKET_SECONDS), "+Inf"], accumulate(seen.counts), strict=True))
         latency.add_metric([route, str(status), str(os.getpid())], buckets, seen.seconds)
     yield latency
@@ -89,8 +89,8 @@ def _tasks(runtime: Runtime) -> Iterator[Metric]:
 
 
 def _learned(runtime: Runtime) -> Iterator[Metric]:
-    estimator, pause = runtime.estimator, runtime.traffic.give_way
-    records = [(_labels(r), r) for r in map(estimator.record, _paced(range(estimator.record_count), pause))]
+    engine, pause = runtime.engine, runtime.pacing.give_way
+    records = [(_labels(r), r) for r in map(engine.record, _paced(range(len(engine.catalog)), pause))]
     pieces = [records[first : first + _RECORDS_A_PIECE] for first in range(0, len(records), _RECORDS_A_PIECE)]
     records.clear()
     for name, (text, read) in _RECORD_GAUGES.items():
@@ -107,7 +107,7 @@ def _learned(runtime: Runtime) -> Iterator[Metric]:
                 gauge.add_sample(gauge.name, labels | {"coefficient": name}, value)
         yield gauge
 
-    verdicts = [estimator.worker(name).verdict for name in _paced(estimator.worker_names(), pause)]
+    verdicts = [engine.worker(name).verdict for name in _paced(list(engine.workers), pause)]
     workers = GaugeMetricFamily("tasktime_workers", "Named workers by verdict.", labels=["verdict"])
     for verdict in ("normal", "slow", "fast"):
         workers.add_metric([verdict], verdicts.count(verdict))

@@ -8,15 +8,16 @@ import msgspec
 from litestar import Litestar, Response
 from litestar.routes import HTTPRoute
 
-from tasktime.domain.task_types import TASK_TYPES
+from tasktime.codec.vocabulary import Field, FieldType, for_task_types
 from tasktime.service.access import Access
-from tasktime.service.coefficients import PATHS, QUERY_FIELDS
+from tasktime.service.coefficients import QUERY_FIELDS
 from tasktime.service.replies import MESSAGES, Failure, Success
-from tasktime.vocabulary import Field, Kind
+from tasktime.task_types.definition import Definition
+from tasktime.task_types.registry import TaskTypes
 
 Json = dict[str, Any]
 
-_SCHEMAS: dict[Kind, Json] = {
+_SCHEMAS: dict[FieldType, Json] = {
     "text": {"type": "string", "maxLength": 1024},
     "count": {"type": "integer", "minimum": 0},
     "seconds": {"type": "number", "exclusiveMinimum": 0},
@@ -30,7 +31,7 @@ _REQUIRED = ("task_type", "fee", "outcome")
 _REF = "#/components/schemas/{name}"
 
 
-def document(app: Litestar) -> bytes:
+def document(app: Litestar, task_types: TaskTypes) -> bytes:
     handlers = [
         (route.path_format, method.lower(), handler)
         for route in app.routes
@@ -42,9 +43,11 @@ def document(app: Litestar) -> bytes:
     types = [_returned(handler.fn) for *_, handler in handlers]
     (failure, *answers), components = msgspec.json.schema_components([Failure, *types], ref_template=_REF)
     errors = {str(status): _content(message, {"application/json": failure}) for status, message in MESSAGES.items()}
-    paths: dict[str, Json] = {path: {"get": _execution_time(name, errors["400"])} for path, name in PATHS.items()}
+    paths: dict[str, Json] = {
+        f"/v2/models/{each.name}/execution-time": {"get": _execution_time(each, errors["400"])} for each in task_types
+    }
     for (path, method, handler), answer in zip(handlers, answers, strict=True):
-        paths.setdefault(path, {})[method] = _operation(path, handler.fn, handler.opt, answer, errors)
+        paths.setdefault(path, {})[method] = _operation(path, handler.fn, handler.opt, answer, errors, task_types)
     return msgspec.json.encode(
         {
             "openapi": "3.1.0",
@@ -58,7 +61,9 @@ def document(app: Litestar) -> bytes:
     )
 
 
-def _operation(path: str, function: Any, opt: Mapping[str, Any], answer: Json, errors: Json) -> Json:
+def _operation(
+    path: str, function: Any, opt: Mapping[str, Any], answer: Json, errors: Json, task_types: TaskTypes
+) -> Json:
     function, access = getattr(function, "func", function), opt.get("access", Access.FULL)
     replies = {media: {} for media in opt["raw_reply"]} if "raw_reply" in opt else {"application/json": answer}
     operation: Json = {
@@ -73,7 +78,9 @@ def _operation(path: str, function: Any, opt: Mapping[str, Any], answer: Json, e
     if "{task_id}" in path:
         operation["parameters"].append({"name": "task_id", "in": "path", "required": True, "schema": _SCHEMAS["text"]})
     if "body" in opt:
-        body = _object({name: _schema(field) for name, field in opt["body"].items()}, _REQUIRED)
+        body = _object(
+            {name: _schema(field) for name, field in for_task_types(opt["body"], task_types).items()}, _REQUIRED
+        )
         schema = {"anyOf": [body, {"type": "array", "items": body}]} if opt.get("or_array") else body
         operation["requestBody"] = _content("", {"application/json": schema})
     elif opt.get("raw_body"):
@@ -83,12 +90,12 @@ def _operation(path: str, function: Any, opt: Mapping[str, Any], answer: Json, e
     return operation
 
 
-def _execution_time(task_type: str, refusal: Json) -> Json:
-    names = [term.public_name for term in TASK_TYPES[task_type].terms]
+def _execution_time(definition: Definition, refusal: Json) -> Json:
+    names = [term.public_name for term in definition.linear]
     data = _object({name: {"type": "number", "minimum": 0} for name in names}, names)
     answer = _object({"message": {"const": "success"}, "data": data}, ["message", "data"])
     return {
-        "operationId": f"{task_type}_execution_time",
+        "operationId": f"{definition.name}_execution_time",
         "summary": "The coefficients for any model. Give min_vram, or gpu_name with gpu_vram.",
         "parameters": _parameters(QUERY_FIELDS, required="model"),
         "responses": {"200": _content("success", {"application/json": answer}), "400": refusal},
@@ -114,7 +121,7 @@ def _parameters(fields: Mapping[str, Field], required: str = "") -> list[Json]:
 
 
 def _schema(field: Field) -> Json:
-    return _SCHEMAS[field.kind] | {"description": field.help} | ({"enum": field.choices} if field.choices else {})
+    return _SCHEMAS[field.type] | {"description": field.help} | ({"enum": field.choices} if field.choices else {})
 
 
 def _object(properties: Json, required: Any) -> Json:

@@ -46,14 +46,14 @@ class Failure(Struct):
 
 
 def failure_body(status: int, field_name: str, message: str) -> bytes:
-    kind = MESSAGES.get(status) or HTTPStatus(status).name.lower()
+    name = MESSAGES.get(status) or HTTPStatus(status).name.lower()
     field_name, message = (text.encode("utf-8", "replace").decode() for text in (field_name, message))
-    return msgspec.json.encode(Failure(kind, Problem(field_name, message)))
+    return msgspec.json.encode(Failure(name, Problem(field_name, message)))
 
 
 def on_error(request: AnyRequest, error: Exception) -> Response[bytes]:
     field_name, message, headers = "", str(error), {}
-    status = next((status for kind, status in _STATUS_OF.items() if isinstance(error, kind)), 500)
+    status = next((status for raised, status in _STATUS_OF.items() if isinstance(error, raised)), 500)
     if isinstance(error, InvalidInput):
         field_name, message = error.field_name, error.message
     elif isinstance(error, HTTPException) and error.status_code < 500:

@@ -11,12 +11,12 @@ from litestar import Response
 from litestar.concurrency import sync_to_thread
 from litestar.exceptions import HTTPException
 
+from tasktime.codec.vocabulary import Field, Fields
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
-from tasktime.measuring import go_json
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.runtime import Runtime
-from tasktime.vocabulary import Field, Fields
+from tasktime.task_types.measuring import go_json
 
 T = TypeVar("T")
 
@@ -116,11 +116,8 @@ def query_integer(query: Mapping[str, str], name: str) -> int | None:
 
 def typed_query(query: Mapping[str, str], known: Mapping[str, Field]) -> dict[str, Any]:
     """The known parameters, as a JSON body would give them."""
-    fields: dict[str, Any] = {}
-    for name in query.keys() & known.keys():
-        kind = known[name].kind
-        fields[name] = query_integer(query, name) if kind in ("count", "flag") else query[name]
-    return fields
+    whole = {name for name, field in known.items() if field.type in ("count", "flag")}
+    return {name: query_integer(query, name) if name in whole else query[name] for name in query.keys() & known.keys()}
 
 
 class Page(NamedTuple):

@@ -6,16 +6,16 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from tasktime.codec.answers import Receipt
 from tasktime.config import Config
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import Sample
-from tasktime.estimation.log_estimator import LogEstimator
-from tasktime.service.traffic import Traffic
+from tasktime.estimation.engine import Engine
+from tasktime.service.pacing import Pacing
 from tasktime.storage import forgetting, log
 from tasktime.storage.database import Database
 from tasktime.storage.queue import TaskQueue
 from tasktime.storage.replica import caught_up
-from tasktime.wire import Receipt
 
 FOLLOW_SECONDS = 0.1
 SWEEP_SECONDS = 0.25
@@ -30,10 +30,10 @@ logger = logging.getLogger(__name__)
 class Runtime:
     def __init__(self, config: Config) -> None:
         self.options = config.options
-        self.traffic = Traffic()
+        self.pacing = Pacing()
         self.database = Database(config.options.db)
-        self.replica = caught_up(self.database, config.settings, self.traffic.give_way)
-        self.queue = TaskQueue(self.database, lambda: self.estimator, on_append=self._await_entry)
+        self.replica = caught_up(self.database, config.settings, self.pacing.give_way)
+        self.queue = TaskQueue(self.database, lambda: self.engine, on_append=self._await_entry)
         self.database_up = True
         self.last_entry = self.replica.entry
         self.current_at = time.monotonic()
@@ -44,8 +44,8 @@ class Runtime:
         self._frozen_records = -1
 
     @property
-    def estimator(self) -> LogEstimator:
-        return self.replica.estimator
+    def engine(self) -> Engine:
+        return self.replica.engine
 
     def start(self) -> None:
         self._every(FOLLOW_SECONDS, self._follow, self._news)
@@ -68,7 +68,7 @@ class Runtime:
 
     def add_samples(self, samples: Sequence[Sample]) -> Receipt:
         """Returns only once they are committed."""
-        self.estimator.check_room(list(samples))
+        self.engine.check_room(samples)
         with self.database.writing() as writing:
             accepted = log.append(writing, samples)
         if accepted == len(samples) and all(sample.finished_at is not None for sample in samples):
@@ -96,11 +96,11 @@ class Runtime:
             self.current_at = asked_at
             self._progress.notify_all()
         self.replica.save_if_due()
-        if self.estimator.record_count > self._frozen_records:
+        if len(self.engine.catalog) > self._frozen_records:
             # Records hold no cycles, and a full collection over thousands of them would stall every request.
             gc.collect()
             gc.freeze()
-            self._frozen_records = self.estimator.record_count + 500
+            self._frozen_records = len(self.engine.catalog) + 500
 
     def _every(self, seconds: float, job: Callable[[], object], wake: threading.Event | None = None) -> None:
         def repeat() -> None:

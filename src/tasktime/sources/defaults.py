@@ -8,12 +8,13 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from tasktime.codec.flat import read_sample
+from tasktime.codec.vocabulary import Fields
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu
 from tasktime.domain.sample import Sample
-from tasktime.domain.task_types import task_type_named
 from tasktime.sources.rows import FAILED, Row, Skip
-from tasktime.vocabulary import read_sample
+from tasktime.task_types.registry import TaskTypes
 
 ANY_ENDPOINT = "*"
 
@@ -33,11 +34,11 @@ class Defaults:
     """`spelling` is how the user gives a missing field, with `{field}` and `{flag}` for its two forms."""
 
     def __init__(
-        self, fields: Mapping[str, Any], endpoints: Mapping[str, Endpoint], spelling: str = "--{flag}"
+        self, fields: Fields, endpoints: Mapping[str, Endpoint], task_types: TaskTypes, spelling: str = "--{flag}"
     ) -> None:
         self._fields = {name: value for name, value in fields.items() if value is not None}
         self._endpoints = {_address(name): asdict(endpoint) for name, endpoint in endpoints.items()}
-        self._spelling = spelling
+        self._task_types, self._spelling = task_types, spelling
 
     def behind(self, *names: str | None) -> dict[str, Any]:
         """The fields for a server that goes by any of these names."""
@@ -51,7 +52,7 @@ class Defaults:
         try:
             if fields.get("status") != "failed":
                 self._require(fields, row)
-            return read_sample(fields) or Skip(row.line, FAILED, bad=False)
+            return read_sample(fields, self._task_types) or Skip(row.line, FAILED, bad=False)
         except InvalidInput as error:
             reason, _, value = (
                 str(error).partition(", not ") if "number, not" in error.message else (str(error), "", "")
@@ -59,11 +60,11 @@ class Defaults:
             return Skip(row.line, reason, example=value)
 
     def _require(self, fields: dict[str, Any], row: Row) -> None:
-        kind = task_type_named(fields.setdefault("task_type", "llm"))
+        definition = self._task_types[fields.setdefault("task_type", "llm")]
         needed = ["gpu_name", "gpu_vram"]
         if "task_args" not in fields:
             # The defaults of task arguments, such as six images, would misread a file in silence.
-            needed += ["model", *(() if kind.generates_text else kind.workload.__struct_fields__)]
+            needed += ["model", *(() if definition.name == "llm" else definition.sizes)]
         if missing := [name for name in needed if name not in fields]:
             spelt = (self._spelling.format(field=name, flag=name.replace("_", "-")) for name in missing)
             ways = ", ".join(dict.fromkeys(spelt))

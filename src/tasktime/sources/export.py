@@ -4,10 +4,11 @@ import csv
 from collections.abc import Iterable
 from typing import TextIO
 
+from tasktime.codec.flat import sample_fields
+from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.domain.sample import Sample
 from tasktime.sources.table.columns import POSITION
 from tasktime.sources.table.rows import as_text_cell
-from tasktime.vocabulary import SAMPLE_FIELDS, sample_fields
 
 COLUMNS = [name for name in SAMPLE_FIELDS if name not in ("task_args", "execution_dtype")]
 

@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
-from tasktime.domain.settings import Settings
-from tasktime.domain.task_types.llm import LlmWorkload
-from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.domain.workload import LlmWorkload
+from tasktime.estimation.engine import Engine
+from tasktime.settings import Settings
 from tasktime.sources.inference_server import InferenceServer, OutOfTime, Request
 
 REQUESTS_PER_MODEL = 48
@@ -77,13 +78,15 @@ def probe(
 
 def held_out_errors(samples: Sequence[Sample], settings: Settings) -> dict[Model, tuple[float, int]]:
     """Per model, the mean |ln(estimate / duration)| on requests that the fit did not see, and their number."""
-    estimator = LogEstimator(settings)
+    engine = Engine(settings)
     for number, sample in enumerate(samples, 1):
         if number % _HELD_OUT_EVERY:
-            estimator.learn(sample)
+            engine.learn(sample)
     errors: dict[Model, list[float]] = {}
     for sample in samples[_HELD_OUT_EVERY - 1 :: _HELD_OUT_EVERY]:
-        seconds = estimator.estimate(sample.model, sample.workload, gpu=sample.gpu).seconds
+        seconds = engine.estimate(
+            Question(sample.model, sample.workload, sample.gpu, conditions=sample.conditions)
+        ).seconds
         errors.setdefault(sample.model, []).append(abs(math.log(max(seconds, 1e-3) / sample.duration_seconds)))
     return {model: (statistics.fmean(found), len(found)) for model, found in errors.items()}
 

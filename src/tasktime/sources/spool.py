@@ -3,20 +3,17 @@
 That lets a file be checked whole before any of it is stored, and be put in time order, in flat memory.
 """
 
-import hashlib
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from tasktime.codec.rows import SampleRow, from_row, to_row
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import Sample
-from tasktime.domain.task_types import TASK_TYPES
 from tasktime.sources.rows import Row, Skip
-from tasktime.vocabulary import cached_gpu, cached_model
 
 _LINES_LISTED = 5
 _REASONS_LISTED = 50
@@ -55,16 +52,9 @@ class Spool:
     def skipped(self) -> list[Skipped]:
         return sorted(self._skipped.values(), key=lambda skipped: (not skipped.bad, -skipped.rows))
 
-    def add(self, file: int, row: Row, sample: Sample) -> None:
-        model, gpu = sample.model, sample.gpu
-        what = sample.workload.task_type, msgspec.structs.astuple(model), gpu.name, gpu.vram, sample.workload
-        how = sample.duration_seconds, sample.timed_out, sample.worker, sample.min_vram, sample.finished_at
-        content = msgspec.json.encode((*what, *how))
-        digest = None
-        if sample.sample_id is None:
-            digest = hashlib.blake2b(content + ascii(row.identity).encode(), digest_size=12).hexdigest()
+    def add(self, file: int, row: Row, sample: Sample, digest: str | None) -> None:
         moment = _NO_TIME if sample.finished_at is None else sample.finished_at
-        stored = b"[%b,%b]" % (content, msgspec.json.encode((sample.sample_id, sample.source)))
+        stored = msgspec.json.encode(to_row(sample))
         self._pending.append(
             (file, moment if row.position is None else float(min(row.position, 2**53)), digest, stored)
         )
@@ -98,7 +88,8 @@ class Spool:
         with _room_on_disk():
             query = f"SELECT digest || '-' || {repeat}, sample FROM rows ORDER BY moment, rowid"
             for derived_id, stored in self._database.execute(query):
-                yield _sample(derived_id, *msgspec.json.decode(stored))
+                row = SampleRow._make(msgspec.json.decode(stored))
+                yield from_row(row._replace(sample_id=derived_id) if derived_id else row)
 
     def _flush(self) -> None:
         with _room_on_disk():
@@ -112,19 +103,3 @@ def _room_on_disk() -> Iterator[None]:
         yield
     except sqlite3.OperationalError as error:
         raise Unavailable(f"the temporary folder cannot hold the rows ({error}); set TMPDIR to a larger one") from None
-
-
-def _sample(derived_id: str | None, content: list[Any], labels: list[str | None]) -> Sample:
-    task_type, model, gpu_name, gpu_vram, workload, seconds, timed_out, worker, min_vram, finished_at = content
-    return Sample(
-        model=cached_model(*model),
-        workload=TASK_TYPES[task_type].workload(**workload),
-        gpu=cached_gpu(gpu_name, gpu_vram),
-        duration_seconds=seconds,
-        timed_out=timed_out,
-        worker=worker,
-        min_vram=min_vram,
-        finished_at=finished_at,
-        sample_id=labels[0] or derived_id,
-        source=labels[1],
-    )

@@ -50,12 +50,10 @@ class Writing:
         self.connection.execute(schema.head.update(), changes)
         self.head = self.head._replace(**changes)
 
-    def insert_many(self, table: sa.Table, rows: Sequence[tuple[Any, ...]]) -> None:
-        """Rows in column order. They go straight to the driver, which halves the cost of a large batch."""
-        marks = ", ".join(["?" if self.connection.dialect.name == "sqlite" else "%s"] * len(table.columns))
-        self.connection.exec_driver_sql(
-            f"INSERT INTO {table.name} ({', '.join(table.columns.keys())}) VALUES ({marks})", list(map(tuple, rows))
-        )
+    def insert_many(self, table: sa.Table, columns: Sequence[str], rows: list[tuple[Any, ...]]) -> None:
+        """The rows go straight to the driver, which halves the cost of a large batch."""
+        marks = ", ".join(["?" if self.connection.dialect.name == "sqlite" else "%s"] * len(columns))
+        self.connection.exec_driver_sql(f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({marks})", rows)
 
     def mark(self) -> None:
         """Have every replica learn the log again."""

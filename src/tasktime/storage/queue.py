@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
+from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Conflict, InvalidInput, NotFound
 from tasktime.domain.sample import Sample
-from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.estimation.engine import Engine
+from tasktime.scheduling import transitions
+from tasktime.scheduling.task import TERMINAL, Moment, Offer, Order, Run, TaskState
+from tasktime.scheduling.transitions import Step
 from tasktime.storage import log
 from tasktime.storage.database import Database, Writing
 from tasktime.storage.task_rows import TaskRows
-from tasktime.tasks import transitions
-from tasktime.tasks.task import TERMINAL, Moment, Offer, Order, Run, Task
-from tasktime.tasks.transitions import Step
 
 HEARTBEAT_SECONDS = 0.4
 OUTAGE_SECONDS = 1.5
@@ -22,42 +24,42 @@ OUTAGE_SECONDS = 1.5
 UNKNOWN_TASK = "no task has this id; finished tasks are removed after task_retention_seconds"
 _BATCH = 200
 
-Transition = Callable[[Task, Moment], Step]
+Transition = Callable[[TaskState, Moment], Step]
 logger = logging.getLogger(__name__)
 
 
 class TaskQueue:
-    """`estimator` gives the current estimator. `on_append` hears of the log's last entry after each new sample."""
+    """`engine` gives the current engine. `on_append` hears of the log's last entry after each new sample."""
 
     def __init__(
         self,
         database: Database,
-        estimator: Callable[[], LogEstimator],
+        engine: Callable[[], Engine],
         *,
         on_append: Callable[[int], None] = lambda entry: None,
         clock: Callable[[sa.Connection], float] | None = None,
     ) -> None:
-        self._database, self._estimator, self._on_append = database, estimator, on_append
+        self._database, self._engine, self._on_append = database, engine, on_append
         self._clock = clock or database.time
 
-    def create(self, order: Order) -> tuple[Task, Moment]:
-        estimator = self._estimator()
-        quote = estimator.quote(order.model, order.workload, fee=order.fee, gpu=order.gpu, min_vram=order.min_vram)
+    def create(self, order: Order) -> tuple[TaskState, Moment]:
+        engine = self._engine()
+        quote = engine.quote(order.question(), order.fee)
         with self._session() as session:
             task = session.rows.get(order.task_id)
             if task is None:
-                task = transitions.create(order, quote, session.now, estimator.settings)
+                task = transitions.create(order, quote, session.now, engine.settings)
                 session.writing.update_head(last_task=session.writing.head.last_task + 1)
                 session.rows.insert(task, session.writing.head.last_task)
             elif task.order != order:
                 raise Conflict("another task has this task_id")
             return task, session.now
 
-    def start(self, task_id: str, offer: Offer) -> tuple[Task, Moment]:
+    def start(self, task_id: str, offer: Offer) -> tuple[TaskState, Moment]:
         with self._session() as session:
             return self._start(session, session.current(task_id), offer), session.now
 
-    def claim(self, offer: Offer) -> tuple[Task | None, Moment]:
+    def claim(self, offer: Offer) -> tuple[TaskState | None, Moment]:
         with self._session() as session:
             if task := session.rows.claimed_by(offer):
                 return session.apply(task, transitions.expire), session.now
@@ -66,7 +68,7 @@ class TaskQueue:
                     return self._start(session, task, offer), session.now
             return None, session.now
 
-    def advance(self, task_id: str, transition: Transition) -> tuple[Task, Moment]:
+    def advance(self, task_id: str, transition: Transition) -> tuple[TaskState, Moment]:
         with self._session() as session:
             before = session.current(task_id)
             task = session.apply(before, transition)
@@ -99,20 +101,21 @@ class TaskQueue:
         with self._database.reading() as connection:
             yield TaskRows(connection), Moment(self._clock(connection), downtime)
 
-    def _start(self, session: "_Session", task: Task, offer: Offer) -> Task:
-        estimator, order = self._estimator(), task.order
-        settings = estimator.settings
+    def _start(self, session: "_Session", task: TaskState, offer: Offer) -> TaskState:
+        engine, order = self._engine(), task.order
+        settings = engine.settings
         switched = transitions.switches_model(order, offer, session.rows.previous_models(offer.worker), settings.policy)
         # Where nobody knows, allow time for a load, but do not learn the task as one.
-        job = order.workload._with_switch(switched is not False)
-        deadline = estimator.deadline(order.model, job, gpu=offer.gpu, worker=offer.worker, min_vram=order.min_vram)
+        conditions = Conditions(model_switched=switched is not False)
+        question = replace(order.question(), gpu=offer.gpu, worker=offer.worker, conditions=conditions)
+        deadline = engine.deadline(question)
         run = Run(
             worker=offer.worker,
             gpu=offer.gpu,
             started=session.now,
             model_switched=bool(switched),
             timeout_seconds=deadline.timeout_seconds,
-            expected_seconds=estimator.estimate(order.model, job, gpu=offer.gpu).typical_seconds,
+            expected_seconds=engine.estimate(question).typical_seconds,
             limit_seconds=max(
                 deadline.timeout_seconds, 0 if settings.enforce_deadlines else settings.max_timeout_seconds
             ),
@@ -143,7 +146,7 @@ class TaskQueue:
         kept = []
         for sample in samples:
             try:
-                self._estimator().check_room([sample])
+                self._engine().check_room([sample])
             except InvalidInput as error:
                 logger.warning("A task was not learned from: %s", error)
             else:
@@ -164,12 +167,12 @@ class _Session:
         self.now = Moment(wall, writing.head.downtime)
         self.samples: list[Sample] = []
 
-    def current(self, task_id: str) -> Task:
+    def current(self, task_id: str) -> TaskState:
         if task := self.rows.get(task_id):
             return self.apply(task, transitions.expire)
         raise NotFound(UNKNOWN_TASK)
 
-    def apply(self, task: Task, transition: Transition) -> Task:
+    def apply(self, task: TaskState, transition: Transition) -> TaskState:
         step = transition(task, self.now)
         after = step.task
         if after is task:
@@ -188,7 +191,7 @@ class _Session:
                 )
         return after
 
-    def settle_group(self, task: Task) -> Task:
+    def settle_group(self, task: TaskState) -> TaskState:
         """Pass a verified result's token count to the duplicates of the same score, whichever came first."""
         if not (task.order.group_id and task.score):
             return task

@@ -1,4 +1,4 @@
-"""An estimator in memory that follows the log."""
+"""An engine in memory that follows the log."""
 
 import logging
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tasktime.domain.sample import Sample
-from tasktime.estimation.log_estimator import LogEstimator
+from tasktime.estimation.engine import Engine
 from tasktime.storage import log, snapshots
 from tasktime.storage.database import Database, Head
 from tasktime.storage.stored_settings import changes, local_only, settings_of
@@ -19,14 +19,14 @@ logger = logging.getLogger(__name__)
 
 
 class Replica:
-    """Any thread may read `estimator`. One thread at a time may call the other methods.
+    """Any thread may read `engine`. One thread at a time may call the other methods.
 
     `pause` is called between small steps of long work, to let other threads run or to report progress.
     """
 
     def __init__(self, database: Database, given: Mapping[str, Any], pause: Callable[[], None] = lambda: None) -> None:
         self._database, self._local, self._pause = database, local_only(given), pause
-        self.estimator = LogEstimator(settings_of(database.head(), self._local))
+        self.engine = Engine(settings_of(database.head(), self._local))
         self.epoch = -1
         self.entry = 0
         """The last entry learned."""
@@ -41,7 +41,7 @@ class Replica:
         self._written = last_entry, samples
 
     def catch_up(self, head: Head) -> None:
-        """Learn the log as far as `head`. After a marker, the old estimator answers until the new one is whole.
+        """Learn the log as far as `head`. After a marker, the old engine answers until the new one is whole.
 
         A rebuild is finished even if another marker comes meanwhile, so that a stream of them cannot stop learning.
         """
@@ -50,11 +50,11 @@ class Replica:
             self._rebuild(head)
             return
         if written and self.entry + len(written) == last_written <= head.last_entry:
-            self._learn(self.estimator, written)
+            self._learn(self.engine, written)
             self.entry = last_written
             self.revision += 1
         for reach, page in log.tail(self._database, self.entry, head.last_entry):
-            self._learn(self.estimator, page)
+            self._learn(self.engine, page)
             self.entry = reach
             self.revision += 1
 
@@ -62,7 +62,7 @@ class Replica:
         """Write a snapshot if anything has been learned since the last."""
         if self._unsaved:
             self._unsaved, began = 0, time.monotonic()
-            snapshots.save(self._database, self.estimator, self.epoch, self.entry, self._pause)
+            snapshots.save(self._database, self.engine, self.epoch, self.entry, self._pause)
             self._next_save = began + (time.monotonic() - began) / SNAPSHOT_TIME_SHARE
 
     def save_if_due(self) -> None:
@@ -72,19 +72,19 @@ class Replica:
     def _rebuild(self, head: Head) -> None:
         settings = settings_of(head, self._local)
         saved = snapshots.load(self._database, head, settings)
-        estimator, entry = saved or (LogEstimator(settings), head.marker)
+        engine, entry = saved or (Engine(settings), head.marker)
         for page in () if saved else log.history(self._database, head):
-            self._learn(estimator, page)
+            self._learn(engine, page)
         through = max(entry, head.last_entry)
         for _, page in log.tail(self._database, entry, through):
-            self._learn(estimator, page)
-        self.estimator, self.epoch, self.entry = estimator, head.epoch, through
+            self._learn(engine, page)
+        self.engine, self.epoch, self.entry = engine, head.epoch, through
         self.revision += 1
 
-    def _learn(self, estimator: LogEstimator, page: Iterable[Sample]) -> None:
+    def _learn(self, engine: Engine, page: Iterable[Sample]) -> None:
         for sample in page:
             try:
-                estimator.learn(sample)
+                engine.learn(sample)
             except Exception:  # the log is for ever, so one entry must never keep a replica from starting
                 logger.exception("The log entry %r could not be learned, and is passed over", sample.sample_id)
             self._unsaved += 1
@@ -97,13 +97,13 @@ def caught_up(database: Database, given: Mapping[str, Any], pause: Callable[[], 
     return replica
 
 
-def learned(database: Database, given: Mapping[str, Any], pause: Callable[[], None]) -> LogEstimator:
+def learned(database: Database, given: Mapping[str, Any], pause: Callable[[], None]) -> Engine:
     """What the log teaches. Settings that differ from the store's apply to this answer alone."""
     head = database.head()
     if not changes(head, given):
-        return caught_up(database, given, pause).estimator
-    estimator = LogEstimator(settings_of(head, given))
+        return caught_up(database, given, pause).engine
+    engine = Engine(settings_of(head, given))
     for sample in log.in_learning_order(database):
-        estimator.learn(sample)
+        engine.learn(sample)
         pause()
-    return estimator
+    return engine

@@ -7,17 +7,17 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from tasktime.domain.settings import Settings
-from tasktime.estimation.log_estimator import LogEstimator
-from tasktime.estimation.snapshot import ALGORITHM_VERSION
+from tasktime.estimation import ALGORITHM_VERSION
+from tasktime.estimation.engine import Engine
+from tasktime.settings import Settings
 from tasktime.storage.database import Database, Head
 from tasktime.storage.schema import snapshots as table
 
 logger = logging.getLogger(__name__)
 
 
-def load(database: Database, head: Head, settings: Settings) -> tuple[LogEstimator, int] | None:
-    """The saved estimator and the last entry that it has learned."""
+def load(database: Database, head: Head, settings: Settings) -> tuple[Engine, int] | None:
+    """The saved engine and the last entry that it has learned."""
     query = sa.select(table).where(table.c.algorithm_version == ALGORITHM_VERSION, table.c.epoch == head.epoch)
     with database.reading() as connection:
         row = connection.execute(query).first()
@@ -26,15 +26,15 @@ def load(database: Database, head: Head, settings: Settings) -> tuple[LogEstimat
     try:
         if row.checksum != _checksum(row.epoch, row.entry, row.body):
             raise ValueError("its checksum is wrong")
-        return LogEstimator.restored(settings, zlib.decompress(row.body).splitlines()), row.entry
+        return Engine.restored(settings, zlib.decompress(row.body).splitlines()), row.entry
     except (ValueError, TypeError, zlib.error, StopIteration) as error:
         logger.warning("The snapshot is damaged, so the log is replayed in its place: %s", error)
         return None
 
 
-def save(database: Database, estimator: LogEstimator, epoch: int, entry: int, pause: Callable[[], None]) -> None:
+def save(database: Database, engine: Engine, epoch: int, entry: int, pause: Callable[[], None]) -> None:
     compressor, parts = zlib.compressobj(1), []
-    for line in estimator.dump():
+    for line in engine.dump():
         parts.append(compressor.compress(line + b"\n"))
         pause()
     body = b"".join([*parts, compressor.flush()])

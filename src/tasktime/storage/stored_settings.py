@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from tasktime.domain.errors import InvalidInput
-from tasktime.domain.settings import LOCAL_SETTINGS, Settings
+from tasktime.settings import LOCAL_SETTINGS, Settings
 from tasktime.storage.database import Database, Head
 
 logger = logging.getLogger(__name__)

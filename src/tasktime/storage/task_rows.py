@@ -7,11 +7,12 @@ import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from tasktime.codec.flat import workload_fields
 from tasktime.domain.errors import Conflict
-from tasktime.domain.task_types import TASK_TYPES
+from tasktime.domain.workload import Workload
+from tasktime.scheduling.task import Offer, Status, TaskState
 from tasktime.storage.schema import task_outcomes, worker_models
 from tasktime.storage.schema import tasks as table
-from tasktime.tasks.task import Offer, Status, Task
 
 # Priorities reach 2^256, beyond any SQL integer. As fixed-width digits counted down from the top, they sort
 # exactly, highest first, in both databases.
@@ -46,14 +47,14 @@ class TaskRows:
     def __init__(self, connection: sa.Connection) -> None:
         self._execute = connection.execute
 
-    def get(self, task_id: str) -> Task | None:
+    def get(self, task_id: str) -> TaskState | None:
         return next(iter(self._tasks(_BY_ID, {"id": task_id})), None)
 
-    def claimed_by(self, offer: Offer) -> Task | None:
+    def claimed_by(self, offer: Offer) -> TaskState | None:
         query = _TASK.where(table.c.request_id == offer.request_id, table.c.worker == offer.worker)
         return next(iter(self._tasks(query)), None) if offer.request_id else None
 
-    def best_for(self, offer: Offer) -> Task | None:
+    def best_for(self, offer: Offer) -> TaskState | None:
         """One index look-up for each distinct VRAM demand that fits, so tasks that do not fit cost nothing."""
         leaders = []
         for gpu_name, above in ((offer.gpu.name, offer.gpu.vram - 1), ("", -1)):
@@ -63,16 +64,16 @@ class TaskRows:
                 search["above"] = leader.vram
         return self.get(min(leaders)[-1]) if leaders else None
 
-    def group(self, group_id: str) -> list[Task]:
+    def group(self, group_id: str) -> list[TaskState]:
         return self._tasks(_TASK.where(table.c.group_id == group_id).order_by(table.c.number))
 
-    def due_before(self, uptime: float, limit: int) -> list[Task]:
+    def due_before(self, uptime: float, limit: int) -> list[TaskState]:
         return self._tasks(_TASK.where(table.c.due < uptime).order_by(table.c.due).limit(limit))
 
     def any_open(self) -> bool:
         return self._execute(sa.select(sa.func.min(table.c.due))).scalar() is not None
 
-    def page(self, status: Status | None, offset: int, limit: int) -> list[Task]:
+    def page(self, status: Status | None, offset: int, limit: int) -> list[TaskState]:
         """Tasks of one status by priority, or all of them newest first."""
         if status is None:
             query = _TASK.order_by(table.c.number.desc())
@@ -96,10 +97,10 @@ class TaskRows:
         length, *ranks = self._execute(sa.select(count, *(end.scalar_subquery() for end in ends))).one()
         return length, [_TOP - int(digits) for digits in ranks if digits]
 
-    def insert(self, task: Task, number: int) -> None:
+    def insert(self, task: TaskState, number: int) -> None:
         self._execute(table.insert(), row_of(task, number))
 
-    def update(self, before: Task, after: Task) -> None:
+    def update(self, before: TaskState, after: TaskState) -> None:
         """Store `after` only if the row is still `before`."""
         changed = self._execute(_UPDATE, _changing(after) | {"id": before.order.task_id, "was": before.version})
         if changed.rowcount != 1:
@@ -130,11 +131,11 @@ class TaskRows:
     def outcomes(self) -> dict[str, int]:
         return {row.outcome: row.total for row in self._execute(sa.select(task_outcomes))}
 
-    def _tasks(self, query: sa.Select[Any], parameters: dict[str, str] | None = None) -> list[Task]:
+    def _tasks(self, query: sa.Select[Any], parameters: dict[str, str] | None = None) -> list[TaskState]:
         return [_task(row.task_type, row.body) for row in self._execute(query, parameters)]
 
 
-def row_of(task: Task, number: int) -> dict[str, Any]:
+def row_of(task: TaskState, number: int) -> dict[str, Any]:
     order = task.order
     return _changing(task) | {
         "task_id": order.task_id,
@@ -147,7 +148,7 @@ def row_of(task: Task, number: int) -> dict[str, Any]:
     }
 
 
-def _changing(task: Task) -> dict[str, Any]:
+def _changing(task: TaskState) -> dict[str, Any]:
     return {
         "version": task.version,
         "status": task.status,
@@ -155,12 +156,18 @@ def _changing(task: Task) -> dict[str, Any]:
         "request_id": task.run and task.run.request_id,
         "due": task.due,
         "ended_at": task.ended_at,
-        "body": msgspec.json.encode(task).decode(),
+        "body": _body(task),
     }
 
 
-def _task(task_type: str, body: str) -> Task:
+def _body(task: TaskState) -> str:
+    stored = msgspec.to_builtins(task)
+    stored["order"]["workload"] = workload_fields(task.order.workload)
+    return msgspec.json.encode(stored).decode()
+
+
+def _task(task_type: str, body: str) -> TaskState:
     stored = msgspec.json.decode(body)
-    workload = msgspec.convert(stored["order"]["workload"], TASK_TYPES[task_type].workload)
-    task = msgspec.convert(stored, Task)
+    workload = Workload.of(task_type, **stored["order"]["workload"])
+    task = msgspec.convert(stored, TaskState)
     return replace(task, order=replace(task.order, workload=workload))

@@ -17,10 +17,10 @@ from statistics import median
 from msgspec import Struct
 
 from tasktime.domain.answers import Basis
-from tasktime.domain.task_types.base import Vector
+from tasktime.domain.question import Query
 from tasktime.estimation.adaptive.record import AdaptiveRecord
-from tasktime.estimation.policy import Query
 from tasktime.estimation.records import Catalog, dot, family, of_dtype
+from tasktime.task_types.definition import Vector
 
 SEARCHED = 6
 SHARED_MODELS = 3

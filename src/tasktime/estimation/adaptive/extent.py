@@ -6,8 +6,8 @@ from typing import Self
 
 from msgspec import Struct
 
-from tasktime.domain.task_types.base import Vector
 from tasktime.estimation.records import dot
+from tasktime.task_types.definition import Vector
 
 GROWTH = 1.2
 """A job k times the largest seen is allowed k to this power times that one's duration."""

@@ -15,8 +15,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from msgspec import Struct
 
-from tasktime.domain.task_types.base import TaskType, Vector
-from tasktime.estimation.snapshot import Array
+from tasktime.estimation.serialization import Array
+from tasktime.task_types.definition import Definition, Vector
 
 # Variances here are in units of one task's noise variance.
 DRIFTS = ((0.0002, 0.00001), (0.1, 0.003), (5.0, 0.03), (1.0, 100.0))
@@ -51,14 +51,14 @@ class Fit(Struct, array_like=True, gc=False):
         covariances *= _layout(tuple(map(bool, features))).speed_doubt
         return cls(means, covariances, [0.0] * len(DRIFTS), list(range(len(weights))))
 
-    def learn(self, kind: TaskType, features: Vector, seconds: float, expected: float, spread: float) -> Vector:
+    def learn(self, definition: Definition, features: Vector, seconds: float, expected: float, spread: float) -> Vector:
         """Take in one task and return the mixed weights.
 
         `expected` is what the last mix said of this task, and `spread` its usual absolute log error.
         """
         for term in self.unseen:
             if features[term]:
-                self._open_terms(kind, features, seconds)
+                self._open_terms(definition, features, seconds)
                 break
         x, means, covariances, losses = np.array(features), self.means, self.covariances, self.losses
         drift = _outer(means)
@@ -91,16 +91,16 @@ class Fit(Struct, array_like=True, gc=False):
             return weights[:terms]
         return _constrained(list(weights), self.covariances[:, 0].tolist(), list(range(terms, len(weights))))[:terms]
 
-    def _open_terms(self, kind: TaskType, features: Vector, seconds: float) -> None:
+    def _open_terms(self, definition: Definition, features: Vector, seconds: float) -> None:
         """Doubt a term by what it could cost, not by its prior, which may be wrong by any factor."""
-        size, terms = len(features), len(kind.terms)
+        size, terms = len(features), len(definition.linear)
         doubts = [0.0] * size**2
         for term in self.unseen:
             if features[term]:
-                cost = seconds / features[term] * (1 if term < terms else kind.curvature_share)
+                cost = seconds / features[term] * (1 if term < terms else definition.curvature_share)
                 doubts[term * size + term] += SHAPE_DOUBT * cost * cost
                 if term >= terms:  # curvature takes the place of part of its term, so this job's time stays known
-                    own = kind.curved[term - terms]
+                    own = definition.curved[term - terms]
                     relief = cost * features[term] / features[own]
                     doubts[own * size + own] += SHAPE_DOUBT * relief * relief
                     doubts[own * size + term] = doubts[term * size + own] = -SHAPE_DOUBT * cost * relief

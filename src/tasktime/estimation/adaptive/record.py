@@ -4,12 +4,11 @@ import math
 
 from msgspec import Struct, field
 
-from tasktime.domain.task_types import TASK_TYPES
-from tasktime.domain.task_types.base import TaskType, Vector
 from tasktime.estimation.adaptive.extent import Extent
 from tasktime.estimation.adaptive.fit import TINY_SECONDS, Fit
 from tasktime.estimation.adaptive.margin import Margin
 from tasktime.estimation.records import Record, dot
+from tasktime.task_types.definition import Definition, Vector
 
 ABSURD = 5.0
 """A task this many times off is held back."""
@@ -40,15 +39,15 @@ class AdaptiveRecord(Record, kw_only=True):
     learned: Learned | None = None
     margin: Margin = field(default_factory=Margin)
 
-    def begin(self, kind: TaskType, shape: Vector, features: Vector, seconds: float) -> None:
+    def begin(self, definition: Definition, shape: Vector, features: Vector, seconds: float) -> None:
         """Start from one sample. It sets the speed, and `shape` says how the time splits between terms."""
         speed = seconds / max(dot(shape, features), TINY_SECONDS)
         self.weights = tuple([weight * speed for weight in shape])
-        extent = Extent.of(features[: len(kind.terms)], seconds)
+        extent = Extent.of(features[: len(definition.linear)], seconds)
         self.learned = Learned(Fit.starting_from(self.weights, features), extent, features, seconds)
-        self._refit(self.learned, kind, features, seconds, seconds)
+        self._refit(self.learned, definition, features, seconds, seconds)
 
-    def learn(self, learned: Learned, kind: TaskType, features: Vector, seconds: float, bound: float) -> bool:
+    def learn(self, learned: Learned, definition: Definition, features: Vector, seconds: float, bound: float) -> bool:
         """Learn a later sample, unless it is held back. `bound` is what `self.bound` said of it."""
         expected = max(dot(self.weights, features), TINY_SECONDS)
         absurd = self.samples >= SAMPLES_TO_JUDGE and not expected / ABSURD <= seconds <= bound * ABSURD
@@ -58,26 +57,26 @@ class AdaptiveRecord(Record, kw_only=True):
             if absurd:
                 learned.held[exercised] = run = max(run, 0) + 1 if seconds > expected else min(run, 0) - 1
                 # A second very long load is the truth about loads, and says nothing about the other terms.
-                if run < 2 or not any(features[term] for term in kind.occasional):
+                if run < 2 or not any(features[term] for term in definition.loads):
                     if abs(run) >= min(SHORTEST_RUN + self.samples // SAMPLES_PER_RUN, LONGEST_RUN):
-                        self._restart(learned, kind, features, seconds, seconds / expected)
+                        self._restart(learned, definition, features, seconds, seconds / expected)
                     return False
 
-        for term in kind.occasional:
+        for term in definition.loads:
             if features[term]:
                 load = self.weights[term] + seconds - expected
                 learned.slowest_load = max(learned.slowest_load * LOAD_MEMORY, load)
         learned.last_job = features
         learned.usual_seconds *= math.pow(expected / learned.usual_seconds, 1 / min(self.samples + 1, USUAL_MEMORY))
         learned.extent.include(features, seconds)
-        self._refit(learned, kind, features, seconds, expected)
+        self._refit(learned, definition, features, seconds, expected)
         self.margin.learn_residual(math.log(seconds / expected))
         return True
 
-    def bound(self, learned: Learned, features: Vector, initial: Vector) -> float:
+    def bound(self, learned: Learned, definition: Definition, features: Vector, initial: Vector) -> float:
         """The longest that the job should take if it meets no noise."""
         seconds = learned.extent.bound(self.weights, features, initial)
-        for term in TASK_TYPES[self.task_type].occasional:
+        for term in definition.loads:
             if features[term]:
                 seconds += LOAD_ROOM * max(learned.slowest_load, self.weights[term]) - self.weights[term]
         return seconds + TINY_SECONDS
@@ -85,20 +84,24 @@ class AdaptiveRecord(Record, kw_only=True):
     def has_seen(self, term: int) -> bool:
         return self.learned is not None and self.learned.extent.most[term] > 0
 
-    def linear(self) -> Vector:
+    def linear(self, definition: Definition) -> Vector:
         if not self.coefficients and self.learned:
-            self.coefficients = self.learned.fit.straightened(self.weights, len(TASK_TYPES[self.task_type].terms))
+            self.coefficients = self.learned.fit.straightened(self.weights, len(definition.linear))
         return self.coefficients
 
-    def _restart(self, learned: Learned, kind: TaskType, features: Vector, seconds: float, speed: float) -> None:
+    def _restart(
+        self, learned: Learned, definition: Definition, features: Vector, seconds: float, speed: float
+    ) -> None:
         """Fit afresh at the new speed. Terms that this task did not exercise keep their weights."""
         self.weights = tuple([w * speed if amount else w for w, amount in zip(self.weights, features, strict=True)])
         learned.fit, learned.usual_seconds, learned.held = Fit.starting_from(self.weights, features), seconds, {}
         learned.extent.seconds_at_most = [min(old * speed, LARGEST_WEIGHT) for old in learned.extent.seconds_at_most]
-        self._refit(learned, kind, features, seconds, seconds)
+        self._refit(learned, definition, features, seconds, seconds)
 
-    def _refit(self, learned: Learned, kind: TaskType, features: Vector, seconds: float, expected: float) -> None:
-        weights = learned.fit.learn(kind, features, seconds, expected, self.margin.spread)
+    def _refit(
+        self, learned: Learned, definition: Definition, features: Vector, seconds: float, expected: float
+    ) -> None:
+        weights = learned.fit.learn(definition, features, seconds, expected, self.margin.spread)
         if sum(weights) < LARGEST_WEIGHT:
             self.weights = weights
         else:  # sizes many orders of magnitude apart have exhausted the precision

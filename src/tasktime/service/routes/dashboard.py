@@ -9,15 +9,16 @@ from litestar import MediaType, Response, get, post
 from litestar.exceptions import HTTPException
 from litestar.response import Redirect
 
+from tasktime.codec.answers import TaskData
+from tasktime.codec.flat import read_model, read_question, require_gpu
+from tasktime.codec.vocabulary import JOB_FIELDS
 from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
-from tasktime.domain.task_types import TASK_TYPES, task_type_named
-from tasktime.estimation.log_estimator import RECORD_ORDERS, RecordOrder
-from tasktime.pages.rendering import render
+from tasktime.domain.workload import Workload
+from tasktime.estimation import views
+from tasktime.presentation.rendering import render
 from tasktime.service.access import COOKIE, Access, cookie_for, token_named
 from tasktime.service.replies import AnyRequest, on_error
 from tasktime.service.requests import Page, read_query, runtime_of, typed_query
-from tasktime.vocabulary import JOB_FIELDS, read_job, read_model, require_gpu
-from tasktime.wire import TaskData
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; "
@@ -31,7 +32,13 @@ _SIGN_IN_BYTES = 8192
 
 def _page(request: AnyRequest, template: str, status: int = 200, /, **values: Any) -> Response[str]:
     signed_in = bool(runtime_of(request).options.token) and status != 401
-    html = render(f"{template}.html", section=template, signed_in=signed_in, **values)
+    html = render(
+        f"{template}.html",
+        section=template,
+        signed_in=signed_in,
+        task_types=runtime_of(request).engine.task_types,
+        **values,
+    )
     return Response(html, status_code=status, headers=_HEADERS, media_type=MediaType.HTML)
 
 
@@ -55,15 +62,14 @@ _view = partial(
 
 @_view("/")
 def fleet(request: AnyRequest) -> Response[str]:
-    estimator, query = runtime_of(request).estimator, _query(request)
-    order: RecordOrder = next((name for name in RECORD_ORDERS if name == query.get("order")), "name")
-    numbers, page = estimator.search(query.get("q", ""), order), Page.of(query)
+    engine, query = runtime_of(request).engine, _query(request)
+    numbers, page = views.search(engine, query.get("q", ""), query.get("order", "")), Page.of(query)
     return _page(
         request,
-        "fleet" if estimator.record_count else "empty",
-        records=[estimator.record(number) for number in numbers[page.span]],
+        "fleet" if len(engine.catalog) else "empty",
+        records=[engine.record(number) for number in numbers[page.span]],
         query=query,
-        settings=estimator.settings,
+        settings=engine.settings,
         address=request.headers.get("host", "127.0.0.1:8765"),
         **_paging(query, page, len(numbers)),
     )
@@ -71,21 +77,21 @@ def fleet(request: AnyRequest) -> Response[str]:
 
 @_view("/record")
 def record(request: AnyRequest) -> Response[str]:
-    estimator, fields = runtime_of(request).estimator, typed_query(_query(request), JOB_FIELDS)
-    number = estimator.find(task_type_named(fields.get("task_type")).name, require_gpu(fields), read_model(fields))
-    if number is None:
+    engine, fields = runtime_of(request).engine, typed_query(_query(request), JOB_FIELDS)
+    key = engine.task_types[fields.get("task_type")].name, require_gpu(fields), read_model(fields)
+    if (found := engine.catalog.by_key.get(key)) is None:
         raise NotFound("There is no such record. Its samples may have been forgotten.")
-    summary, history = estimator.record(number), estimator.history(number)
-    return _page(request, "record", record=summary, history=history, settings=estimator.settings)
+    summary, history = engine.record(found.number), engine.history(found.number)
+    return _page(request, "record", record=summary, history=history, settings=engine.settings)
 
 
 @_view("/workers")
 def workers(request: AnyRequest) -> Response[str]:
     runtime, query = runtime_of(request), _query(request)
-    estimator, page, found = runtime.estimator, Page.of(query), []
-    for name in estimator.worker_names():
-        runtime.traffic.give_way()
-        found.append(estimator.worker(name))
+    engine, page, found = runtime.engine, Page.of(query), []
+    for name in list(engine.workers):
+        runtime.pacing.give_way()
+        found.append(engine.worker(name))
     found.sort(key=lambda worker: (worker.verdict == "normal", worker.name))
     return _page(request, "workers", workers=found[page.span], **_paging(query, page, len(found)))
 
@@ -109,17 +115,24 @@ def queue(request: AnyRequest) -> Response[str]:
 
 @_view("/calculator")
 def calculator(request: AnyRequest) -> Response[str]:
-    estimator, query = runtime_of(request).estimator, _query(request)
-    kind = task_type_named(query.get("task_type", next(iter(TASK_TYPES))))
+    engine, query = runtime_of(request).engine, _query(request)
+    definition = engine.task_types[query.get("task_type", "llm")]
     outlooks, problem = None, None
     if "model" in query:
         try:
-            fields = typed_query({**query, "task_type": kind.name}, JOB_FIELDS)
-            outlooks = estimator.on_each_gpu(*read_job(fields), gpu=None, min_vram=fields.get("min_vram"))[:_ROWS]
+            fields = typed_query({**query, "task_type": definition.name}, JOB_FIELDS)
+            outlooks = views.on_each_gpu(engine, read_question(fields, engine.task_types))[:_ROWS]
         except InvalidInput as error:
             problem = error
-    models = estimator.model_names(kind.name)[:1000]
-    values = {"kind": kind, "query": query, "models": models, "outlooks": outlooks, "problem": problem}
+    models = views.model_names(engine, definition.name)[:1000]
+    values = {
+        "definition": definition,
+        "usual": Workload.of(definition.name).sizes,
+        "query": query,
+        "models": models,
+        "outlooks": outlooks,
+        "problem": problem,
+    }
     return _page(request, "calculator", 400 if problem else 200, **values)
 
 

@@ -5,7 +5,9 @@ import time
 from litestar import Response, get, post
 from litestar.concurrency import sync_to_thread
 
-from tasktime.domain import checks
+from tasktime.codec.answers import QuoteData, Receipt, RecordData
+from tasktime.codec.flat import read_question, read_sample, require_gpu
+from tasktime.codec.vocabulary import FEE, JOB_FIELDS, SAMPLE_FIELDS, WORKER, Field, Fields
 from tasktime.domain.answers import Deadline, Estimate, WorkerSummary
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
@@ -21,19 +23,7 @@ from tasktime.service.requests import (
     runtime_of,
     with_fields,
 )
-from tasktime.vocabulary import (
-    FEE,
-    JOB_FIELDS,
-    SAMPLE_FIELDS,
-    WORKER,
-    Field,
-    Fields,
-    read_gpu,
-    read_job,
-    read_sample,
-    require_gpu,
-)
-from tasktime.wire import QuoteData, Receipt, RecordData
+from tasktime.service.runtime import Runtime
 
 _QUESTION = JOB_FIELDS | {"worker": WORKER, "fee": Field("json", "Used by quotes only")}
 """One body serves all three questions."""
@@ -43,31 +33,23 @@ _QUESTION = JOB_FIELDS | {"worker": WORKER, "fee": Field("json", "Used by quotes
 async def add_samples(request: AnyRequest) -> Success[Receipt]:
     """Report one finished task or an array of them, all or nothing. The reply comes after the commit."""
     runtime, body = runtime_of(request), await read_bytes(request)
-    limit = runtime.options.max_batch_samples
-    return Success(data=await sync_to_thread(lambda: runtime.add_samples(_samples(parse_json(body), limit))))
+    return Success(data=await sync_to_thread(lambda: runtime.add_samples(_samples(parse_json(body), runtime))))
 
 
 @post("/v2/estimates", status_code=200, access=Access.READ, body=_QUESTION)
 async def estimate(request: AnyRequest) -> Success[Estimate]:
     """How long a job takes on one GPU, or on the mean GPU with at least `min_vram`."""
-    estimator = runtime_of(request).estimator
-
-    def answer(fields: Fields) -> Estimate:
-        return estimator.estimate(*read_job(fields), gpu=read_gpu(fields), min_vram=fields.get("min_vram"))
-
-    return await with_fields(request, answer, blocking=False)
+    engine = runtime_of(request).engine
+    return await with_fields(request, lambda f: engine.estimate(read_question(f, engine.task_types)), blocking=False)
 
 
 @post("/v2/quotes", status_code=200, access=Access.READ, body=_QUESTION | {"fee": FEE})
 async def quote(request: AnyRequest) -> Success[QuoteData]:
     """The queue priority that a fee buys for a job."""
-    estimator = runtime_of(request).estimator
+    engine = runtime_of(request).engine
 
     def answer(fields: Fields) -> QuoteData:
-        job, gpu = read_job(fields), read_gpu(fields)
-        return QuoteData.of(
-            estimator.quote(*job, fee=checks.fee(fields.get("fee")), gpu=gpu, min_vram=fields.get("min_vram"))
-        )
+        return QuoteData.of(engine.quote(read_question(fields, engine.task_types), fields.get("fee")))
 
     return await with_fields(request, answer, blocking=False)
 
@@ -75,11 +57,11 @@ async def quote(request: AnyRequest) -> Success[QuoteData]:
 @post("/v2/deadlines", status_code=200, access=Access.READ, body=_QUESTION)
 async def deadline(request: AnyRequest) -> Success[Deadline]:
     """How long to wait for a job on one GPU."""
-    estimator = runtime_of(request).estimator
+    engine = runtime_of(request).engine
 
     def answer(fields: Fields) -> Deadline:
-        job, gpu = read_job(fields), require_gpu(fields)
-        return estimator.deadline(*job, gpu=gpu, worker=fields.get("worker"), min_vram=fields.get("min_vram"))
+        require_gpu(fields)
+        return engine.deadline(read_question(fields, engine.task_types))
 
     return await with_fields(request, answer, blocking=False)
 
@@ -87,27 +69,28 @@ async def deadline(request: AnyRequest) -> Success[Deadline]:
 @get("/v2/records", access=Access.READ, query=PAGE_FIELDS, sync_to_thread=True)
 def list_records(request: AnyRequest) -> Response[Success[list[RecordData]]]:
     """What was learned, oldest record first."""
-    estimator, page = runtime_of(request).estimator, Page.of(read_query(request.scope["query_string"]))
-    numbers = range(estimator.record_count)
-    return page.reply([RecordData.of(estimator.record(number)) for number in numbers[page.span]], len(numbers))
+    engine, page = runtime_of(request).engine, Page.of(read_query(request.scope["query_string"]))
+    numbers = range(len(engine.catalog))
+    return page.reply([RecordData.of(engine.record(number)) for number in numbers[page.span]], len(numbers))
 
 
 @get("/v2/workers", access=Access.READ, query=PAGE_FIELDS, sync_to_thread=True)
 def list_workers(request: AnyRequest) -> Response[Success[list[WorkerSummary]]]:
     """Each named worker's verdict and the evidence for it."""
-    estimator, page = runtime_of(request).estimator, Page.of(read_query(request.scope["query_string"]))
-    names = estimator.worker_names()
-    return page.reply([estimator.worker(name) for name in names[page.span]], len(names))
+    engine, page = runtime_of(request).engine, Page.of(read_query(request.scope["query_string"]))
+    names = list(engine.workers)
+    return page.reply([engine.worker(name) for name in names[page.span]], len(names))
 
 
-def _samples(body: object, limit: int) -> list[Sample]:
+def _samples(body: object, runtime: Runtime) -> list[Sample]:
+    limit, task_types = runtime.options.max_batch_samples, runtime.engine.task_types
     batch = body if isinstance(body, list) else [body]
     if len(batch) > limit:
         raise InvalidInput("body", f"must hold at most max_batch_samples ({limit:,}) samples; send several batches")
     samples, received = [], {"finished_at": time.time()}
     for index, fields in enumerate(batch):
         try:
-            if sample := read_sample({**received, **known_fields(fields, SAMPLE_FIELDS)}):
+            if sample := read_sample({**received, **known_fields(fields, SAMPLE_FIELDS)}, task_types):
                 samples.append(sample)
         except InvalidInput as error:
             where = f" (at index {index}; nothing was stored)" if batch is body else ""

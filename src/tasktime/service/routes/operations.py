@@ -33,7 +33,7 @@ async def scrape(request: AnyRequest) -> Stream:
 @get("/openapi.json", access=Access.READ, raw_reply=("application/json",), sync_to_thread=True)
 def describe(request: AnyRequest) -> Response[bytes]:
     """This document."""
-    return Response(openapi.document(request.app), media_type="application/json")
+    return Response(openapi.document(request.app, runtime_of(request).engine.task_types), media_type="application/json")
 
 
 ROUTES = [health, readiness, scrape, describe]

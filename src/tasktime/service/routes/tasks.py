@@ -7,19 +7,19 @@ from typing import Any, get_args
 from litestar import Response, get, post
 from litestar.concurrency import sync_to_thread
 
+from tasktime.codec.answers import QueueData, TaskData
+from tasktime.codec.tasks import OFFER_FIELDS, ORDER_FIELDS, read_offer, read_order
+from tasktime.codec.vocabulary import EXECUTION_DTYPE, Field, Fields
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
+from tasktime.scheduling import transitions
+from tasktime.scheduling.task import Status
+from tasktime.scheduling.uploads import Upload, read_score
 from tasktime.service.access import Access
 from tasktime.service.front import QUEUE_SUMMARY_PATH
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.requests import PAGE_FIELDS, Page, read_bytes, read_query, runtime_of, with_fields
-from tasktime.service.task_fields import OFFER_FIELDS, ORDER_FIELDS, read_offer, read_order
 from tasktime.storage.queue import UNKNOWN_TASK, Transition
-from tasktime.tasks import transitions
-from tasktime.tasks.results import Result, read_score
-from tasktime.tasks.task import Status
-from tasktime.vocabulary import EXECUTION_DTYPE, Field, Fields
-from tasktime.wire import QueueData, TaskData
 
 _TASK = "/v2/tasks/{task_id:str}"
 _REQUEST_ID = {"request_id": Field("text", "A repeat with the same id is harmless, whatever has happened since")}
@@ -28,7 +28,7 @@ _SCORE_FIELDS = _REQUEST_ID | {
     "execution_dtype": EXECUTION_DTYPE,
 }
 _FINISH_FIELDS = _SCORE_FIELDS | {"completion_tokens": Field("count", "An LLM task teaches nothing without it")}
-_OUTCOME = Field("text", "The verdict on the score", get_args(transitions.Outcome))
+_OUTCOME = Field("text", "The verdict on the score", get_args(transitions.Validation))
 _STATUS = Field("text", "Only tasks of this status, by priority; else all, newest first", get_args(Status))
 _LONG_QUEUE = 1000
 
@@ -36,8 +36,8 @@ _LONG_QUEUE = 1000
 @post("/v2/tasks", status_code=200, body=ORDER_FIELDS)
 async def create_task(request: AnyRequest) -> Success[TaskData]:
     """Queue a task. Its workload, estimate and priority are frozen now."""
-    queue = runtime_of(request).queue
-    return await with_fields(request, lambda fields: TaskData.of(*queue.create(read_order(fields))), blocking=True)
+    queue, types = runtime_of(request).queue, runtime_of(request).engine.task_types
+    return await with_fields(request, lambda f: TaskData.of(*queue.create(read_order(f, types))), blocking=True)
 
 
 @post("/v2/tasks/claim", status_code=200, access=Access.WORK, body=OFFER_FIELDS)
@@ -63,7 +63,7 @@ async def start_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
 @post(_TASK + "/score", status_code=200, access=Access.WORK, body=_SCORE_FIELDS)
 async def score_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Stop the clock."""
-    settings = runtime_of(request).estimator.settings
+    settings = runtime_of(request).engine.settings
 
     def prepare(fields: Fields) -> Transition:
         score, dtype = read_score(fields.get("score")), _dtype(fields)
@@ -75,7 +75,7 @@ async def score_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
 @post(_TASK + "/validate", status_code=200, body=_REQUEST_ID | {"outcome": _OUTCOME})
 async def validate_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Say whether the score is right."""
-    settings = runtime_of(request).estimator.settings
+    settings = runtime_of(request).engine.settings
 
     def prepare(fields: Fields) -> Transition:
         outcome = _choice("outcome", fields.get("outcome"), _OUTCOME)
@@ -90,7 +90,7 @@ async def upload_result(request: AnyRequest, task_id: str) -> Success[TaskData]:
     queue, content = runtime_of(request).queue, await read_bytes(request)
 
     def upload() -> TaskData:
-        result = Result.of(content)
+        result = Upload.of(content)
         return TaskData.of(
             *queue.advance(checks.name("task_id", task_id), lambda t, now: transitions.upload(t, now, result))
         )

@@ -9,6 +9,7 @@ from litestar import Response, post
 from litestar.concurrency import sync_to_thread
 from litestar.exceptions import HTTPException
 
+from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 from tasktime.service.replies import AnyRequest
@@ -18,7 +19,6 @@ from tasktime.sources.defaults import Defaults
 from tasktime.sources.formats import otlp
 from tasktime.sources.rows import Row, Skip
 from tasktime.sources.span_tree import SpanTree
-from tasktime.vocabulary import SAMPLE_FIELDS
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _QUERY_FIELDS = {name: SAMPLE_FIELDS[name] for name in (*otlp.OWN_ATTRIBUTES, "source")}
@@ -36,7 +36,8 @@ class TraceFeed:
 
     def take(self, export: Any, given: dict[str, Any]) -> dict[str, Any]:
         """Store the model calls among the spans, and answer as OTLP does."""
-        defaults = Defaults({"source": "otlp"} | given, self._runtime.options.endpoints, _SPELLING)
+        endpoints, task_types = self._runtime.options.endpoints, self._runtime.engine.task_types
+        defaults = Defaults({"source": "otlp"} | given, endpoints, task_types, _SPELLING)
         with self._lock:
             items = list(otlp.read([(0, export)], self._tree))
         if len(items) == 1 and isinstance(items[0], Skip) and items[0].reason.startswith("Expected object"):

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from tasktime.codec.flat import read_time
 from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each, has_keys, output_tokens
-from tasktime.vocabulary import read_time
 
 _WRAPPER = "standard_logging_object"
 _GENERATING = ("completion", "responses", "messages", "generate_content")

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+from tasktime.codec.flat import read_time
 from tasktime.sources.table.columns import SECONDS_PER_UNIT
-from tasktime.vocabulary import read_time
 
 EMPTY = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nan", "-", "–", "—", "\\n"})
 _FLAGS = {

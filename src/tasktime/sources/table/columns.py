@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.domain.errors import InvalidInput
-from tasktime.vocabulary import SAMPLE_FIELDS
 
 POSITION = "log_position"
 SECONDS_PER_UNIT = {

@@ -7,23 +7,24 @@ from typing import Any
 
 from msgspec import Struct
 
+from tasktime.codec.vocabulary import SAMPLE_FIELDS, WORKLOAD_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import DIGEST
-from tasktime.domain.task_types import TASK_TYPES
 from tasktime.sources.rows import FAILED, Item, Row, Skip, output_tokens
 from tasktime.sources.table import cells
 from tasktime.sources.table.cells import Locale, Unreadable
 from tasktime.sources.table.columns import POSITION, Column, match, plain
-from tasktime.vocabulary import SAMPLE_FIELDS, WORKLOAD_FIELDS, likely_task_type
+from tasktime.task_types.registry import TaskTypes
 
-_KINDS = {name: field.kind for name, field in SAMPLE_FIELDS.items()}
-_KINDS |= {"started_at": "time", "reasoning_tokens": "count", POSITION: "count", "error": "text"}
+_TYPES = {name: field.type for name, field in SAMPLE_FIELDS.items()}
+_TYPES |= {"started_at": "time", "reasoning_tokens": "count", POSITION: "count", "error": "text"}
 _UNREAD_LISTED = 12
 _NO_ERROR = {"[]", "{}", "0", "false", "no", "ok", "200"}
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class TableOptions(Struct, frozen=True):
+    task_types: TaskTypes
     columns: Mapping[str, str] = {}
     decimal_mark: str | None = None
 
@@ -32,7 +33,7 @@ class Header:
     """Reads the rows under one set of titles."""
 
     def __init__(self, titles: Sequence[str], options: TableOptions, locale: Locale) -> None:
-        self.titles, self.locale = titles, locale
+        self.titles, self.locale, self._task_types = titles, locale, options.task_types
         self.columns = match(titles, options.columns)
         duration = self.columns.get("duration_seconds")
         has_span = "started_at" in self.columns and "finished_at" in self.columns
@@ -57,8 +58,8 @@ class Header:
         if unread := [self.titles[index].strip()[:30] for index in self._others]:
             listed = ", ".join(unread[:_UNREAD_LISTED]) + ", …" * (len(unread) > _UNREAD_LISTED)
             notes.append(f"these columns are not read (--column names one): {listed}")
-        if "task_type" not in self.columns and (kind := likely_task_type(self.columns)) != "llm":
-            notes.append(f"the columns suggest {kind} tasks, unless --task-type says otherwise")
+        if "task_type" not in self.columns and (likely := self._task_types.likeliest(self.columns).name) != "llm":
+            notes.append(f"the columns suggest {likely} tasks, unless --task-type says otherwise")
         if (
             "completion_tokens" in self.columns
             and not {"input_tokens", "text_input_bytes", "task_args"} & self.columns.keys()
@@ -66,8 +67,8 @@ class Header:
             notes.append("no column gives the input size, so it counts as 0; name one with --column input_tokens=…")
         return notes
 
-    def cells_of(self, rows: Iterable[Sequence[str]], *kinds: str) -> list[str]:
-        indexes = [column.index for column in self.columns.values() if _KINDS[column.field] in kinds]
+    def cells_of(self, rows: Iterable[Sequence[str]], *types: str) -> list[str]:
+        indexes = [column.index for column in self.columns.values() if _TYPES[column.field] in types]
         return [row[index] for row in rows for index in indexes if index < len(row)]
 
     def read(self, line: int, row: Sequence[Any]) -> Item:
@@ -93,46 +94,46 @@ class Header:
             fields["finished_at"] = started + fields["duration_seconds"]
         if "reasoning_tokens" in fields:
             fields["completion_tokens"] = output_tokens(fields.get("completion_tokens"), fields.pop("reasoning_tokens"))
-        guesses = {"task_type": None if "task_type" in fields else likely_task_type(fields)}
+        guesses = {"task_type": None if "task_type" in fields else self._task_types.likeliest(fields).name}
         for field in list(fields):
             column = self.columns.get(field)
             if column and column.is_alias and field in ("gpu_name", "gpu_vram", "worker"):
                 guesses[field] = fields.pop(field)
             elif column and column.is_alias and field in WORKLOAD_FIELDS:
-                kind = TASK_TYPES.get(fields.get("task_type") or guesses["task_type"] or "")
-                if kind and field not in kind.workload.__struct_fields__:  # such as an LLM's batch_size
-                    del fields[field]
+                task_type = fields.get("task_type") or guesses["task_type"]
+                if task_type in self._task_types and field not in self._task_types[task_type].sizes:
+                    del fields[field]  # such as an LLM's batch_size
         return Row(line, fields, guesses, identity=others or None, position=fields.pop(POSITION, None))
 
     def _value(self, column: Column, value: Any) -> Any:
-        kind = _KINDS[column.field]
+        field_type = _TYPES[column.field]
         if value is None or value == "":
             return None
         if not isinstance(value, str):
-            if kind == "json" or column.field == "error":
+            if field_type == "json" or column.field == "error":
                 return value
             if isinstance(value, list | dict):
                 raise Unreadable("must be a single value")
             return self._text(column, json.dumps(value), _JSON_LOCALE)
-        if kind == "text" and self._exported:
+        if field_type == "text" and self._exported:
             return value.removeprefix("'")
         return self._text(column, value.strip(), self.locale)
 
     def _text(self, column: Column, cell: str, locale: Locale) -> Any:
-        kind, field = _KINDS[column.field], column.field
+        field_type, field = _TYPES[column.field], column.field
         if cell.lower() in cells.EMPTY:
             return None
-        if kind == "count":
+        if field_type == "count":
             return locale.count(cell, ("gb", "gib", "g") if field.endswith("vram") else ())
-        if kind == "seconds":
+        if field_type == "seconds":
             if (seconds := locale.seconds(cell, column.unit)) is None:
                 title = column.title.strip()
                 choices = f"--column 'duration_seconds={title}' or --column 'duration_ms={title}'"
                 raise InvalidInput("", f"is the column {title!r} in seconds or milliseconds? Say which with {choices}")
             return seconds
-        if kind == "time":
+        if field_type == "time":
             return locale.time(cell, column.unit)
-        if kind == "flag":
+        if field_type == "flag":
             return cells.flag(cell)
         if field == "status":
             return cells.status(cell, is_flag=plain(column.title) == "success")

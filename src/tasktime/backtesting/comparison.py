@@ -1,0 +1,38 @@
+"""One trace under each policy, beside the user's fixed timeout."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tasktime.backtesting.replay import Replay, fixed_timeout, replay
+from tasktime.backtesting.scores import Effect
+from tasktime.domain.sample import Sample
+from tasktime.settings import Settings
+
+MISS_RATES = (0.1, 0.03, 0.01, 0.001, 0.0001)
+
+
+class Comparison(Struct, frozen=True):
+    trace: str
+    results: list[Replay]
+    fixed: Effect | None
+    trade_off: dict[float, Effect]
+    """What the adaptive policy would have done at each target miss rate; empty unless asked for."""
+
+
+def compare(
+    trace: str,
+    samples: Callable[[], Iterable[Sample]],
+    settings: Settings,
+    policies: Sequence[str],
+    *,
+    fixed_seconds: float | None = None,
+    trade_off: bool = False,
+) -> Comparison:
+    """`samples` gives the trace afresh for each pass."""
+    results = [replay(samples(), replace(settings, policy=policy)) for policy in policies]
+    adaptive = replace(settings, policy="adaptive", timeout_multiplier=None)
+    rates = sorted({*MISS_RATES, settings.target_miss_rate}, reverse=True) if trade_off else []
+    effects = {rate: replay(samples(), replace(adaptive, target_miss_rate=rate)).effect for rate in rates}
+    return Comparison(trace, results, fixed_timeout(samples(), fixed_seconds) if fixed_seconds else None, effects)

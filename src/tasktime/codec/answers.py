@@ -1,0 +1,155 @@
+"""The shapes of answers in JSON, shared by the service, its client and `--json`."""
+
+from typing import Any, Generic, Self, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from tasktime.codec.flat import gpu_fields, model_fields, read_model, require_gpu, workload_fields
+from tasktime.domain.answers import Basis, Quote, RecordSummary
+from tasktime.scheduling.task import Moment, Status, TaskState
+
+Big = TypeVar("Big")
+"""A number that JSON readers would round: a decimal string on the wire, an `int` in the client."""
+
+
+class Receipt(Struct, frozen=True):
+    """Failed tasks teach nothing and are not stored, so they count as neither."""
+
+    accepted: int
+    duplicates: int
+
+
+class QuoteData(Struct, frozen=True, kw_only=True):
+    """`priority` is a decimal string, because JSON readers round big numbers."""
+
+    estimated_seconds: float
+    vram_weight: float
+    priority: str
+    basis: Basis
+
+    @classmethod
+    def of(cls, quote: Quote) -> Self:
+        return cls(**{**asdict(quote), "priority": str(quote.priority)})
+
+    def quote(self) -> Quote:
+        return Quote(**{**asdict(self), "priority": int(self.priority)})
+
+
+class _ModelData(Struct, frozen=True, kw_only=True):
+    task_type: str
+    model: str
+    variant: str
+    dtype: str
+    quantize_bits: int
+    quantization_config: str | None
+
+
+class RecordData(_ModelData, frozen=True, kw_only=True):
+    gpu_name: str
+    gpu_vram: int
+    samples: int
+    timeouts: int
+    ready: bool
+    coefficients: dict[str, float]
+    terms_seen: tuple[str, ...]
+    error: float | None
+    miss_rate: float | None
+
+    @classmethod
+    def of(cls, record: RecordSummary) -> Self:
+        fields = asdict(record) | model_fields(record.model)
+        return cls(**gpu_fields(fields.pop("gpu")), **fields)
+
+    def summary(self) -> RecordSummary:
+        fields = asdict(self)
+        plain = {name: fields[name] for name in RecordSummary.__struct_fields__ if name not in ("gpu", "model")}
+        return RecordSummary(gpu=require_gpu(fields), model=read_model(fields), **plain)
+
+
+class QueueFields(Struct, Generic[Big], frozen=True):
+    """Priorities are in gwei (units of 10⁹), and absent on an empty queue."""
+
+    as_of: int
+    queued_task_count: int
+    highest_priority_gwei: Big | None = None
+    median_priority_gwei: Big | None = None
+    lowest_priority_gwei: Big | None = None
+
+
+class QueueData(QueueFields[str], frozen=True):
+    pass
+
+
+class TaskFields(_ModelData, Generic[Big], frozen=True, kw_only=True):
+    """A task as its callers see it. Times are Unix seconds."""
+
+    task_id: str
+    status: Status
+    reason: str | None
+    """Why it was aborted: `cancelled`, or `queue_`, `execution_`, `validation_` or `upload_timeout`."""
+    workload: dict[str, Any]
+    fee: Big
+    priority: Big
+    estimated_seconds: float
+    vram_weight: float
+    min_vram: int | None
+    group_id: str | None
+    required_models: list[str]
+    reference: str | None
+    created_at: float
+    deadline_at: float | None
+    ended_at: float | None
+    score: str | None
+    duration_seconds: float | None
+    overran: bool
+    """It outlasted `timeout_seconds`, whether or not that was enforced."""
+    sampled: bool
+    """Its duration was learned from."""
+    gpu_name: str | None = None
+    gpu_vram: int | None = None
+    worker: str | None = None
+    started_at: float | None = None
+    model_switched: bool | None = None
+    timeout_seconds: int | None = None
+    remaining_seconds: float | None = None
+
+
+class TaskData(TaskFields[str], frozen=True, kw_only=True):
+    @classmethod
+    def of(cls, task: TaskState, now: Moment) -> Self:
+        order, run = task.order, task.run
+        running: dict[str, Any] = {}
+        if run:
+            running = {
+                "worker": run.worker,
+                "started_at": run.started.wall,
+                "model_switched": run.model_switched,
+                "timeout_seconds": run.timeout_seconds,
+                "remaining_seconds": run.remaining_seconds(now) if task.status == "started" else None,
+            }
+        return cls(
+            task_id=order.task_id,
+            task_type=order.workload.task_type,
+            status=task.status,
+            reason=task.reason,
+            workload=workload_fields(order.workload),
+            fee=str(order.fee),
+            priority=str(task.priority),
+            estimated_seconds=task.estimated_seconds,
+            vram_weight=task.vram_weight,
+            min_vram=order.min_vram,
+            group_id=order.group_id,
+            required_models=sorted(order.models()),
+            reference=order.reference,
+            created_at=task.created_at,
+            deadline_at=None if task.due is None else task.due + now.downtime,
+            ended_at=task.ended_at,
+            score=task.score,
+            duration_seconds=task.duration_seconds,
+            overran=task.overran,
+            sampled=task.sampled,
+            **model_fields(order.model),
+            **gpu_fields(run.gpu if run else order.gpu),
+            **running,
+        )

@@ -1,0 +1,80 @@
+"""The bodies of the task routes, and how they become values."""
+
+import uuid
+
+from msgspec.structs import replace
+
+from tasktime.codec.flat import read_gpu, read_job, require_gpu
+from tasktime.codec.vocabulary import FEE, GPU_FIELDS, JOB_FIELDS, WORKER, Field, Fields
+from tasktime.domain import checks
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.identity import Model, model_for
+from tasktime.domain.sample import STORED_VRAM_BITS
+from tasktime.domain.workload import LlmWorkload
+from tasktime.scheduling.task import Offer, Order
+from tasktime.task_types.registry import TaskTypes
+
+MOST_MODELS = 1000
+ORDER_FIELDS = {
+    **JOB_FIELDS,
+    "task_id": Field("text", "Made up if absent. Creating the same task again under its id is harmless"),
+    "fee": FEE,
+    "group_id": Field("text", "Shared by the copies of one task that run on different workers"),
+    "required_models": Field("names", "The models that must be loaded; the task's model if absent"),
+    "reference": Field("text", "The caller's pointer to its payload. It is stored, so put no prompt here"),
+}
+OFFER_FIELDS = {
+    "worker": WORKER,
+    **GPU_FIELDS,
+    "loaded_models": Field("names", "The models in the worker's memory; those of its previous task if absent"),
+    "model_switched": Field("flag", "States outright whether a model must be loaded"),
+    "request_id": Field("text", "A repeated claim with the same id gives the same task"),
+}
+
+
+def read_order(fields: Fields, task_types: TaskTypes) -> Order:
+    model, workload = read_job(fields, task_types)
+    if isinstance(workload, LlmWorkload):
+        workload = replace(workload, completion_tokens=None, model_switched=fields.get("model_switched"))
+    gpu, min_vram = read_gpu(fields), fields.get("min_vram")
+    if gpu:
+        checks.count("gpu_vram", gpu.vram, bits=STORED_VRAM_BITS)
+    return Order(
+        task_id=read_task_id(uuid.uuid4().hex if fields.get("task_id") is None else fields["task_id"]),
+        model=model_for(workload.task_type, model),
+        workload=workload,
+        fee=checks.fee(fields.get("fee")),
+        gpu=gpu,
+        min_vram=None if min_vram is None else checks.count("min_vram", min_vram, bits=STORED_VRAM_BITS),
+        group_id=checks.optional_name("group_id", fields.get("group_id")),
+        required_models=tuple(sorted(_model_names(fields, "required_models") or ())),
+        reference=checks.optional_name("reference", fields.get("reference")),
+    )
+
+
+def read_offer(fields: Fields) -> Offer:
+    gpu, switched = require_gpu(fields), fields.get("model_switched")
+    checks.count("gpu_vram", gpu.vram, bits=STORED_VRAM_BITS)
+    return Offer(
+        worker=checks.name("worker", fields.get("worker")),
+        gpu=gpu,
+        loaded_models=_model_names(fields, "loaded_models"),
+        model_switched=None if switched is None else checks.flag("model_switched", switched),
+        request_id=checks.optional_name("request_id", fields.get("request_id")),
+    )
+
+
+def read_task_id(value: object) -> str:
+    """An id must come through a URL's path unchanged."""
+    task_id = checks.name("task_id", value)
+    if task_id in ("claim", "queued", ".", "..") or not task_id.isprintable() or any(c in task_id for c in "/\\"):
+        raise InvalidInput("task_id", "must be printable, hold no slash, and not be claim, queued or only dots")
+    return task_id
+
+
+def _model_names(fields: Fields, field: str) -> frozenset[str] | None:
+    if (names := fields.get(field)) is None:
+        return None
+    if not isinstance(names, list) or len(names) > MOST_MODELS:
+        raise InvalidInput(field, f"must be an array of at most {MOST_MODELS} model names")
+    return frozenset(Model(checks.name(field, name)).name for name in names)

@@ -1,0 +1,194 @@
+"""The engine: what is the same under every policy. The library, the store, the service and the backtest all run it."""
+
+import math
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from fractions import Fraction
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from tasktime.domain import checks
+from tasktime.domain.answers import Deadline, Estimate, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.conditions import Conditions
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.identity import checked_gpu
+from tasktime.domain.question import Query, Question
+from tasktime.domain.sample import Sample
+from tasktime.domain.workload import output_of, with_output
+from tasktime.estimation import serialization
+from tasktime.estimation.adaptive.policy import AdaptivePolicy
+from tasktime.estimation.policy import Job, Policy, Standing
+from tasktime.estimation.records import Catalog, Record, dot
+from tasktime.estimation.relay import RelayPolicy
+from tasktime.estimation.scorecard import Point
+from tasktime.estimation.workers import Worker, judge, summarize
+from tasktime.settings import Settings, task_types_of
+
+MIN_QUOTE_SECONDS = 1.0
+_QUOTED = Conditions(model_switched=False)
+
+
+class Engine:
+    """Any thread may call it. `catalog` and `workers` are there to be read."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.task_types = settings, task_types_of(settings)
+        self._policy: Policy = (RelayPolicy if settings.policy == "relay" else AdaptivePolicy)(
+            settings, self.task_types
+        )
+        self.catalog: Catalog[Any] = self._policy.catalog
+        self.workers: dict[str, Worker] = {}
+        self._lock = threading.RLock()
+
+    def observe(self, sample: Sample) -> bool:
+        with self._lock:
+            self.check_room([sample])
+            return self.learn(sample)
+
+    def check_room(self, samples: Sequence[Sample]) -> None:
+        """Refuse samples that would pass `max_records` or `max_workers`."""
+        most_records, most_workers = self.settings.max_records, self.settings.max_workers
+        if len(self.catalog) + len(samples) <= most_records and len(self.workers) + len(samples) <= most_workers:
+            return
+        with self._lock:
+            new = {(s.workload.task_type, s.gpu, s.model) for s in samples if not self._known_record(s)}
+            names = {s.worker for s in samples if s.worker and s.worker not in self.workers}
+        fix = "forget some, or raise the limit"
+        if new and len(self.catalog) + len(new) > most_records:
+            raise InvalidInput("model", f"a new record would pass max_records ({most_records:,}); {fix}")
+        if names and len(self.workers) + len(names) > most_workers:
+            raise InvalidInput("worker", f"a new worker would pass max_workers ({most_workers:,}); {fix}")
+
+    def learn(self, sample: Sample) -> bool:
+        """Limits are not checked: what is in the log has been acknowledged, and every replica must take it."""
+        with self._lock:
+            job = self._job(sample)
+            record = self._known_record(sample) or self._policy.open(job.definition, sample.gpu, sample.model)
+            estimate = timeout = None
+            if sample.timed_out:
+                estimate, timeout = dot(record.weights, job.features), sample.duration_seconds
+            elif record.samples >= self.settings.warmup_samples:
+                estimate = dot(record.weights, job.features)
+                timeout = self._clamped(self._policy.allowance_on(record, job))
+
+            worker = (self.workers.get(sample.worker) or Worker(sample.worker)) if sample.worker else None
+            standing = judge(worker, record, sample, job.features) if worker else Standing.ORDINARY
+            counted = self._policy.learn(record, sample, job, standing)
+            if not counted and record.number == len(self.catalog):
+                if worker:
+                    worker.recent.pop()  # a refused first sample leaves no record to refer to
+                return False
+            if worker:
+                self.workers[worker.name] = worker
+            if estimate is not None and timeout is not None:
+                at = sample.finished_at or 0.0
+                record.scorecard.add(at, sample.duration_seconds, estimate, timeout, sample.timed_out)
+            record.timeouts += sample.timed_out
+            record.samples += counted and not sample.timed_out
+            if not record.samples or (record.samples == 1 and counted and not sample.timed_out):
+                self.catalog.add(record)
+            return counted
+
+    def estimate(self, question: Question) -> Estimate:
+        query, (output, budget) = question.query(), output_of(question.workload)
+        with self._lock:
+            job = self._job(question)
+            forecast = self._policy.forecast(query, job.features)
+            usual = self._policy.usual_output(query) if output is None else None
+        typical = seconds = dot(forecast.weights, job.features)
+        if usual is not None and (budget is None or usual < budget):
+            typical = dot(forecast.weights, job.features_at(usual))
+        parts = zip(job.definition.linear, forecast.coefficients, job.features, strict=False)
+        terms = {term.cause: coefficient * amount for term, coefficient, amount in parts}
+        if abs(curvature := seconds - sum(terms.values())) > 1e-12 * seconds:
+            terms["curvature"] = curvature
+        return Estimate(seconds=seconds, typical_seconds=typical, terms=terms, basis=forecast.basis)
+
+    def quote(self, question: Question, fee: object) -> Quote:
+        amount, planned = checks.fee(fee), with_output(question.workload, None)
+        estimate = self.estimate(replace(question, workload=planned, worker=None, conditions=_QUOTED))
+        seconds, base = max(estimate.seconds, MIN_QUOTE_SECONDS), self.settings.base_vram
+        weight = max(question.gpu.vram if question.gpu else int(question.min_vram or 0), base) / base
+        priority = amount // (Fraction(seconds) * Fraction(weight))
+        return Quote(estimated_seconds=seconds, vram_weight=weight, priority=priority, basis=estimate.basis)
+
+    def deadline(self, question: Question) -> Deadline:
+        checked_gpu(question.gpu)
+        with self._lock:
+            worker = self.workers.get(question.worker) if question.worker else None
+            second_chance = worker is not None and worker.recent[-1].timed_out
+            allowance = self._policy.allowance(question.query(), self._job(question), second_chance)
+        return Deadline(
+            timeout_seconds=self._clamped(allowance.seconds),
+            unclamped_seconds=allowance.seconds,
+            predicted_seconds=allowance.predicted_seconds,
+            capped=allowance.seconds > self.settings.max_timeout_seconds,
+            basis=allowance.basis,
+        )
+
+    def coefficients(self, query: Query) -> dict[str, float]:
+        definition = self.task_types[query.task_type]
+        with self._lock:
+            return definition.publish(self._policy.forecast(query, None).coefficients)
+
+    def record(self, number: int) -> RecordSummary:
+        """Records are numbered from 0, oldest first."""
+        with self._lock:
+            record: Record = self.catalog.by_number[number]
+            card, definition = record.scorecard, self.task_types[record.task_type]
+            return RecordSummary(
+                task_type=record.task_type,
+                gpu=record.gpu,
+                model=record.model,
+                samples=record.samples,
+                timeouts=record.timeouts,
+                ready=record.samples >= self.settings.warmup_samples,
+                coefficients=definition.publish(record.linear(definition)),
+                terms_seen=tuple([term.cause for n, term in enumerate(definition.linear) if record.has_seen(n)]),
+                error=card.error if card.finished else None,
+                miss_rate=card.miss_rate if card.tasks else None,
+            )
+
+    def history(self, number: int) -> list[Point]:
+        with self._lock:
+            return list(self.catalog.by_number[number].scorecard.history())
+
+    def worker(self, name: str) -> WorkerSummary:
+        with self._lock:
+            return summarize(self.workers[name], self.catalog)
+
+    def dump(self) -> Iterator[bytes]:
+        """The whole state as lines of JSON. Nothing may be learned until the last line is out."""
+        yield self._policy.shared_state()
+        yield serialization.encode(list(self.workers.values()))
+        yield from map(serialization.encode, self.catalog.by_key.values())
+
+    @classmethod
+    def restored(cls, settings: Settings, lines: Iterable[bytes]) -> Self:
+        engine, remaining = cls(settings), iter(lines)
+        engine._policy.restore(next(remaining))
+        engine.workers = {worker.name: worker for worker in serialization.decode(next(remaining), list[Worker])}
+        for line in remaining:
+            engine.catalog.add(serialization.decode(line, engine._policy.record_type))
+        engine.catalog.by_number = dict(sorted(engine.catalog.by_number.items()))
+        return engine
+
+    def _job(self, about: Question | Sample) -> Job:
+        switched = about.conditions.model_switched
+        if switched is None and about.worker in self.workers:
+            switched = self.workers[about.worker].last_model != about.model.name
+        definition = self.task_types[about.workload.task_type]
+        return Job.of(definition, about.workload, bool(switched), self.settings.default_max_new_tokens)
+
+    def _known_record(self, sample: Sample) -> Record | None:
+        task_type = sample.workload.task_type
+        record: Record | None = self.catalog.by_key.get((task_type, sample.gpu, sample.model))
+        if sample.timed_out:
+            # A task that never finished reported no dtype, so it goes to the likeliest record that matches.
+            matching = self.catalog.on_gpu(task_type, sample.model, sample.gpu)
+            record = max(matching, key=lambda found: found.samples, default=record)
+        return record
+
+    def _clamped(self, seconds: float) -> int:
+        return math.ceil(min(max(seconds, self.settings.min_timeout_seconds), self.settings.max_timeout_seconds))

@@ -1,0 +1,105 @@
+"""Every tunable rule, with its default."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from msgspec.structs import force_setattr
+
+from tasktime.domain import checks
+from tasktime.domain.errors import InvalidInput
+from tasktime.task_types.registry import TaskTypes
+
+POLICIES = ("adaptive", "relay")
+
+LOCAL_SETTINGS = frozenset(
+    {
+        "queue_timeout_seconds",
+        "validation_timeout_seconds",
+        "upload_timeout_seconds",
+        "enforce_deadlines",
+        "max_records",
+        "max_workers",
+    }
+)
+"""These shape no estimate or deadline, so each process has its own. A store records all the others."""
+
+_LARGEST = 1e12  # keeps every product of a setting and a 64-bit count finite
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """The rules of an `Estimator` and of the task queue. An invalid value raises `InvalidInput`."""
+
+    policy: Annotated[str, Meta(description="adaptive, or relay for Crynux Relay's numbers")] = "adaptive"
+    target_miss_rate: Annotated[float, Meta(description="Share of honest tasks a deadline may kill")] = 0.001
+    timeout_multiplier: Annotated[
+        float | None, Meta(description="A fixed margin in place of the learned one; under relay, 2 if unset")
+    ] = None
+    min_timeout_seconds: Annotated[float, Meta(description="Shortest execution deadline")] = 60
+    max_timeout_seconds: Annotated[float, Meta(description="Longest execution deadline")] = 7200
+    default_max_new_tokens: Annotated[int, Meta(description="Output assumed for a job with no budget")] = 256
+    base_vram: Annotated[int, Meta(description="GB of VRAM that weigh 1 in a priority")] = 8
+    warmup_samples: Annotated[int, Meta(description="Samples after which a record is ready")] = 10
+    initial_coefficients: Annotated[
+        Mapping[str, Mapping[str, float]], Meta(description="Starting values, by task type and coefficient")
+    ] = {}
+    alpha: Annotated[float, Meta(description="relay: weight of the newest sample")] = 0.1
+    regularization: Annotated[float, Meta(description="relay: pull toward the initial coefficients")] = 1e-9
+    max_residual_multiple: Annotated[
+        float, Meta(description="relay: a duration counts as at most 1 + this times the prediction")
+    ] = 3
+    queue_timeout_seconds: Annotated[float, Meta(description="Longest wait in the queue")] = 21_600
+    validation_timeout_seconds: Annotated[float, Meta(description="Longest wait for validation")] = 600
+    upload_timeout_seconds: Annotated[float, Meta(description="Longest wait for the result")] = 600
+    enforce_deadlines: Annotated[
+        bool, Meta(description="If off, a late task is only counted and runs on to max_timeout_seconds")
+    ] = True
+    max_records: Annotated[int, Meta(description="Most records; a sample for one more is refused")] = 100_000
+    max_workers: Annotated[int, Meta(description="Most named workers; one more is refused")] = 100_000
+
+    def __post_init__(self) -> None:
+        if self.policy not in POLICIES:
+            raise InvalidInput("policy", f"must be one of {', '.join(POLICIES)}")
+        for field in ("base_vram", "warmup_samples", "max_records", "max_workers"):
+            checks.count(field, getattr(self, field), minimum=1)
+        checks.count("default_max_new_tokens", self.default_max_new_tokens)
+        force_setattr(self, "enforce_deadlines", checks.flag("enforce_deadlines", self.enforce_deadlines))
+        self._check_number("target_miss_rate", at_most=0.5)
+        self._check_number("alpha", at_most=1)
+        for field in ("min_timeout_seconds", "regularization", "max_residual_multiple"):
+            self._check_number(field, allow_zero=True)
+        for stage in ("max", "queue", "validation", "upload"):
+            self._check_number(f"{stage}_timeout_seconds", at_most=1e300)
+        if self.timeout_multiplier is not None:
+            self._check_number("timeout_multiplier")
+        if self.min_timeout_seconds > self.max_timeout_seconds:
+            limit = f"max_timeout_seconds ({self.max_timeout_seconds:g})"
+            raise InvalidInput("min_timeout_seconds", f"must not exceed {limit}")
+        force_setattr(self, "initial_coefficients", _checked_coefficients(self.initial_coefficients))
+        task_types_of(self)
+
+    def _check_number(self, field: str, *, allow_zero: bool = False, at_most: float = _LARGEST) -> None:
+        force_setattr(self, field, _bounded(field, getattr(self, field), allow_zero, at_most))
+
+
+def task_types_of(settings: Settings) -> TaskTypes:
+    return TaskTypes(settings.initial_coefficients)
+
+
+def _bounded(field: str, value: object, allow_zero: bool, at_most: float) -> float:
+    checked = checks.number(field, value, allow_zero=allow_zero)
+    if checked > at_most:
+        raise InvalidInput(field, f"must be at most {at_most:g}")
+    return checked
+
+
+def _checked_coefficients(given: object) -> dict[str, dict[str, float]]:
+    if not isinstance(given, Mapping) or not all(isinstance(values, Mapping) for values in given.values()):
+        raise InvalidInput("initial_coefficients", 'must look like {"llm": {"constant_seconds": 5}}')
+    return {
+        task_type: {
+            name: _bounded(f"initial_coefficients.{task_type}.{name}", value, True, _LARGEST)
+            for name, value in values.items()
+        }
+        for task_type, values in given.items()
+    }

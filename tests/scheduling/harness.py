@@ -1,0 +1,87 @@
+"""The real queue on a real database, with a clock that the test moves."""
+
+import hashlib
+import json
+
+from tasktime import Gpu, LlmWorkload, Model, Settings
+from tasktime.estimation.engine import Engine
+from tasktime.scheduling import transitions
+from tasktime.scheduling.task import Offer, Order
+from tasktime.scheduling.uploads import Upload
+from tasktime.storage import log
+from tasktime.storage.database import Database
+from tasktime.storage.queue import TaskQueue
+
+GPU = Gpu("RTX 4090", 24)
+MODEL = Model("qwen")
+JOB = LlmWorkload(input_tokens=100, max_new_tokens=50)
+RESULT = json.dumps({"usage": {"completion_tokens": 42}}).encode()
+
+
+def sha(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+class Fleet:
+    def __init__(self, db, **settings):
+        self.database, self.now = Database(db), 1_800_000_000.0
+        self.engine = Engine(Settings(**settings))
+        self.queue = TaskQueue(self.database, lambda: self.engine, clock=lambda _: self.now)
+
+    def wait(self, seconds, *, sweep=True):
+        """Let time pass with the service up."""
+        self.now += seconds
+        with self.database.writing() as writing:
+            writing.update_head(alive_at=self.now)
+        if sweep:
+            self.queue.sweep()
+
+    def outage(self, seconds):
+        self.now += seconds
+        self.queue.sweep()
+
+    def create(self, task_id="t", workload=JOB, fee=1000, model=MODEL, **more):
+        demand = {} if "gpu" in more else {"min_vram": 8}
+        return self.queue.create(Order(task_id=task_id, model=model, workload=workload, fee=fee, **demand | more))[0]
+
+    def start(self, task_id="t", worker="w", gpu=GPU, loaded=("qwen",), **more):
+        loaded = None if loaded is None else frozenset(loaded)
+        return self.queue.start(task_id, Offer(worker=worker, gpu=gpu, loaded_models=loaded, **more))[0]
+
+    def claim(self, worker="w", gpu=GPU, **more):
+        task, _ = self.queue.claim(Offer(worker=worker, gpu=gpu, **more))
+        return task and task.order.task_id
+
+    def score(self, task_id="t", content=RESULT, dtype=None):
+        return self._do(task_id, transitions.score, self.engine.settings, sha(content), dtype)
+
+    def validate(self, task_id="t", outcome="valid"):
+        return self._do(task_id, transitions.validate, self.engine.settings, outcome)
+
+    def upload(self, task_id="t", content=RESULT):
+        return self._do(task_id, transitions.upload, Upload.of(content))
+
+    def finish(self, task_id="t", tokens=42):
+        return self._do(task_id, transitions.finish, None, None, tokens)
+
+    def fail(self, task_id="t"):
+        return self._do(task_id, transitions.fail)
+
+    def cancel(self, task_id="t"):
+        return self._do(task_id, transitions.cancel)
+
+    def scored(self, task_id="t", seconds=7, worker="w", gpu=GPU, content=RESULT, **order):
+        self.create(task_id, **order)
+        self.start(task_id, worker, gpu)
+        self.wait(seconds)
+        return self.score(task_id, content)
+
+    def get(self, task_id="t"):
+        with self.queue.reading() as (rows, _):
+            return rows.get(task_id)
+
+    def log(self):
+        return list(log.in_learning_order(self.database))
+
+    def _do(self, task_id, transition, *arguments):
+        return self.queue.advance(task_id, lambda task, now: transition(task, now, *arguments))[0]
