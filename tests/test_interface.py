@@ -1,6 +1,7 @@
-"""What programs may rely on. Once released, a word of interface.txt is never removed."""
+"""What programs may rely on."""
 
 import inspect
+import os
 from pathlib import Path
 
 import typer.main
@@ -49,5 +50,15 @@ def words(lines):
 
 
 def test_the_interface_is_exactly_what_is_listed(server):
-    listed = (Path(__file__).parent / "interface.txt").read_text().splitlines()
-    assert words([*python_names(), *flags(), *routes(server)]) == words(listed)
+    """After adding to it, run this test once with RECORD_INTERFACE=1."""
+    path, actual = Path(__file__).parent / "interface.txt", [*python_names(), *flags(), *routes(server)]
+    if os.environ.get("RECORD_INTERFACE"):
+        path.write_text("\n".join(actual) + "\n")
+    assert words(actual) == words(path.read_text().splitlines())
+
+
+def test_nothing_that_was_released_is_gone():
+    folder = Path(__file__).parent
+    today = words((folder / "interface.txt").read_text().splitlines())
+    for name, released in words((folder / "released" / "interface-1.0.0.txt").read_text().splitlines()).items():
+        assert released <= today[name], name

@@ -1,15 +1,18 @@
 """Learn how long AI tasks take on each GPU; get estimates, queue priorities and deadlines."""
 
 from tasktime.domain.answers import Basis, Deadline, Estimate, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.workload import LlmWorkload, SdWorkload, VideoWorkload, Workload
 from tasktime.estimation.estimator import Estimator
+from tasktime.measuring.arguments import measure
 from tasktime.settings import Settings
-from tasktime.task_types.measuring.arguments import measure
+from tasktime.task_types.task_type import TaskType
 
 __all__ = [
     "Basis",
+    "Conditions",
     "Deadline",
     "Estimate",
     "Estimator",
@@ -21,6 +24,7 @@ __all__ = [
     "RecordSummary",
     "SdWorkload",
     "Settings",
+    "TaskType",
     "VideoWorkload",
     "WorkerSummary",
     "Workload",

@@ -1,6 +1,5 @@
 """Where settings come from: flags, then `TASKTIME_*` variables, then `tasktime.toml`."""
 
-import difflib
 import json
 import tomllib
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tasktime.domain import checks
-from tasktime.domain.errors import InvalidInput
+from tasktime.domain.errors import InvalidInput, did_you_mean
 from tasktime.settings import Settings
 from tasktime.sources.defaults import Endpoint
 
@@ -72,7 +71,7 @@ def _describe(struct: type[Struct]) -> dict[str, Setting]:
     return {
         field.name: Setting(
             field.type,
-            {} if field.default is msgspec.NODEFAULT else field.default,
+            {} if field.default in (msgspec.NODEFAULT, ()) else field.default,
             get_args(field.type)[1].description,
         )
         for field in msgspec.structs.fields(struct)
@@ -96,8 +95,8 @@ def load(flags: Mapping[str, str], environment: Mapping[str, str], file: Path | 
     values = {name: _converted(name, value, origin) for name, (value, origin) in found.items()}
     settings = {name: value for name, value in values.items() if name in SETTINGS}
     try:
-        # The store may hold the other clamp, so here each is checked by itself.
-        Settings(**{"min_timeout_seconds": 0, "max_timeout_seconds": 1e300, **settings})
+        # The store may hold the other clamp, and the task types that initial coefficients are for.
+        Settings(**{"min_timeout_seconds": 0, "max_timeout_seconds": 1e300, **settings, "initial_coefficients": {}})
         return Config(Options(**{name: value for name, value in values.items() if name in OPTIONS}), settings)
     except InvalidInput as error:
         _, origin = found.get(error.field_name.partition(".")[0], (None, PREFIX + error.field_name.upper()))
@@ -115,13 +114,13 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _converted(name: str, value: object, origin: str) -> Any:
     if name not in _ALL:
-        hint = "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(name, _ALL, n=1))
-        raise InvalidInput(origin, f"unknown setting {name}{hint}")
+        raise InvalidInput(origin, f"unknown setting {name}{did_you_mean(name, _ALL)}")
     setting = _ALL[name]
     try:
         if isinstance(value, str):
             value = _from_text(value, setting)
-        return msgspec.convert(value, setting.type, strict=False)
+        # Task types stay tables until they are laid over the store's, which they may replace or remove one by one.
+        return msgspec.convert(value, dict[str, Any] if name == "task_types" else setting.type, strict=False)
     except ValueError as error:
         raise InvalidInput(name, f"{str(error).replace('`', '')} (see {origin})") from None
 

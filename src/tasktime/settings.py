@@ -1,6 +1,6 @@
 """Every tunable rule, with its default."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -9,6 +9,7 @@ from msgspec.structs import force_setattr
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 from tasktime.task_types.registry import TaskTypes
+from tasktime.task_types.task_type import TaskType, read_task_types
 
 POLICIES = ("adaptive", "relay")
 
@@ -37,9 +38,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = None
     min_timeout_seconds: Annotated[float, Meta(description="Shortest execution deadline")] = 60
     max_timeout_seconds: Annotated[float, Meta(description="Longest execution deadline")] = 7200
+    max_worker_slowdown: Annotated[
+        float, Meta(description="A slow worker's deadline is at most this many times its peers'")
+    ] = 10
     default_max_new_tokens: Annotated[int, Meta(description="Output assumed for a job with no budget")] = 256
     base_vram: Annotated[int, Meta(description="GB of VRAM that weigh 1 in a priority")] = 8
     warmup_samples: Annotated[int, Meta(description="Samples after which a record is ready")] = 10
+    task_types: Annotated[
+        Sequence[TaskType], Meta(description="Your own task types, and sizes and terms to add to built-in ones")
+    ] = ()
     initial_coefficients: Annotated[
         Mapping[str, Mapping[str, float]], Meta(description="Starting values, by task type and coefficient")
     ] = {}
@@ -61,8 +68,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         if self.policy not in POLICIES:
             raise InvalidInput("policy", f"must be one of {', '.join(POLICIES)}")
         for field in ("base_vram", "warmup_samples", "max_records", "max_workers"):
-            checks.count(field, getattr(self, field), minimum=1)
-        checks.count("default_max_new_tokens", self.default_max_new_tokens)
+            force_setattr(self, field, checks.count(field, getattr(self, field), minimum=1))
+        budget = checks.count("default_max_new_tokens", self.default_max_new_tokens)
+        force_setattr(self, "default_max_new_tokens", budget)
         force_setattr(self, "enforce_deadlines", checks.flag("enforce_deadlines", self.enforce_deadlines))
         self._check_number("target_miss_rate", at_most=0.5)
         self._check_number("alpha", at_most=1)
@@ -70,11 +78,15 @@ class Settings(Struct, frozen=True, kw_only=True):
             self._check_number(field, allow_zero=True)
         for stage in ("max", "queue", "validation", "upload"):
             self._check_number(f"{stage}_timeout_seconds", at_most=1e300)
+        self._check_number("max_worker_slowdown")
+        if self.max_worker_slowdown < 1:
+            raise InvalidInput("max_worker_slowdown", "must be at least 1, which gives every worker the same deadline")
         if self.timeout_multiplier is not None:
             self._check_number("timeout_multiplier")
         if self.min_timeout_seconds > self.max_timeout_seconds:
             limit = f"max_timeout_seconds ({self.max_timeout_seconds:g})"
             raise InvalidInput("min_timeout_seconds", f"must not exceed {limit}")
+        force_setattr(self, "task_types", read_task_types(self.task_types))
         force_setattr(self, "initial_coefficients", _checked_coefficients(self.initial_coefficients))
         task_types_of(self)
 
@@ -83,7 +95,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 def task_types_of(settings: Settings) -> TaskTypes:
-    return TaskTypes(settings.initial_coefficients)
+    return TaskTypes(settings.task_types, settings.initial_coefficients)
 
 
 def _bounded(field: str, value: object, allow_zero: bool, at_most: float) -> float:

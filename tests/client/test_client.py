@@ -7,7 +7,7 @@ import pytest
 
 from tasktime import Estimator, Gpu, InvalidInput, LlmWorkload, Model, SdWorkload
 from tasktime.client import Client, Conflict, NotFound, Unavailable, timed
-from tasktime.domain.workload import with_output
+from tasktime.domain.workload import Workload, with_output
 from tests.support.environment import eventually, free_port
 
 GPU, MODEL = Gpu("RTX 4090", 24), Model("Qwen", quantization_config={"bits": 4})
@@ -21,7 +21,7 @@ def test_the_client_answers_as_the_library_does(serve):
         for estimator in (client, Estimator()):
             for tokens in range(1, 30):
                 assert estimator.observe(MODEL, with_output(JOB, tokens), gpu=GPU, duration_seconds=tokens, worker="w")
-            estimator.observe_timeout(MODEL, JOB, gpu=GPU, after_seconds=999)
+            estimator.observe_timeout(MODEL, with_output(JOB, 3), gpu=GPU, after_seconds=999)
             asked = [
                 estimator.estimate(MODEL, JOB, min_vram=8),
                 estimator.quote(MODEL, JOB, fee=2**200, gpu=GPU),
@@ -99,3 +99,12 @@ def test_with_the_service_down_the_wrapper_falls_back_and_reports_later(serve, m
         assert timeouts == [(71, True), (71, False), (71, False), (5000, False)]
         server.start()
         eventually(lambda: server.learned() == 4)
+
+
+@pytest.mark.parametrize("bad", [{"worker": "w" * 2000}, {"gpu": "H100"}, {"workload": Workload.of("unheard-of")}])
+def test_one_bad_argument_to_the_wrapper_costs_the_next_job_nothing(server, bad):
+    with Client(server.url) as client:
+        with client.timed(**{"model": MODEL, "workload": JOB, "gpu": GPU} | bad) as run:
+            assert (run.deadline, run.timeout_seconds) == (None, 7200)
+        with client.timed(MODEL, JOB, gpu=GPU) as run:
+            assert run.timeout_seconds == run.deadline.timeout_seconds < 7200

@@ -13,13 +13,15 @@ from tasktime.domain.sample import Sample
 from tasktime.domain.workload import Workload
 from tasktime.estimation.engine import Engine
 from tasktime.settings import POLICIES, task_types_of
+from tasktime.task_types.task_type import TaskType
 from tests.estimation.world import GPU, MODEL, World, llm, true_seconds
 from tests.support.engines import facade
 
-TASK_TYPES = task_types_of(Settings())
+DEFINED = [TaskType("upscale", sizes=["megapixels", "scale"], terms={"work": "megapixels * scale^2"})]
+TASK_TYPES = task_types_of(Settings(task_types=DEFINED))
 GPUS = [GPU, Gpu("A100", 24), Gpu("H100", 80)]
 MODELS = [MODEL, Model("other", dtype="float16"), Model("other")]
-every_type = pytest.mark.parametrize("task_type", [definition.name for definition in TASK_TYPES])
+every_type = pytest.mark.parametrize("task_type", ["llm", "sd", "video", "upscale"])
 every_policy = pytest.mark.parametrize("policy", POLICIES)
 
 
@@ -46,7 +48,7 @@ def logs(task_type):
 
 
 def fed(policy, log):
-    estimator = Engine(Settings(policy=policy, warmup_samples=3))
+    estimator = Engine(Settings(policy=policy, warmup_samples=3, task_types=DEFINED))
     for sample in log:
         estimator.learn(sample)
     return estimator
@@ -86,8 +88,9 @@ def test_coefficients_are_finite_and_not_negative_and_terms_add_up(policy, task_
 def test_more_work_never_takes_less_time_or_gets_a_shorter_deadline(policy, task_type, data):
     estimator = fed(policy, data.draw(logs(task_type)))
     small, other = data.draw(workloads(task_type)), data.draw(workloads(task_type))
-    sizes = msgspec.structs.asdict(small).items()
-    large = type(small)(**{name: max(size, getattr(other, name)) for name, size in sizes if size is not None})
+    large = Workload.of(task_type, **{name: max(size, other.sizes[name]) for name, size in small.sizes.items()})
+    if task_type == "llm":
+        large = msgspec.structs.replace(large, model_switched=small.model_switched or other.model_switched)
     for gpu in GPUS:
         less, more = (facade(estimator).estimate(MODEL, job, gpu=gpu).seconds for job in (small, large))
         assert less <= more
@@ -130,7 +133,7 @@ def test_timeouts_change_no_coefficient(policy, task_type, data):
 @every_policy
 @every_type
 def test_memory_per_record_is_bounded(policy, task_type):
-    world, estimator, sizes = World(0), Engine(Settings(policy=policy)), []
+    world, estimator, sizes = World(0), Engine(Settings(policy=policy, task_types=DEFINED)), []
     for number in range(1, 3001):
         job = (
             world.job()

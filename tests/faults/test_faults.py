@@ -129,6 +129,19 @@ def test_a_damaged_snapshot_is_rebuilt_from_the_log(serve, db, tasktime):
     assert any(entry["level"] == "warning" and "damaged" in entry["message"] for entry in logs)
 
 
+def test_a_service_starts_on_a_damaged_log_is_not_ready_and_says_which_entry(serve, db, tasktime):
+    server = serve(db)
+    server.post("/v2/samples", [SAMPLE] * 10)
+    server.kill()
+    with closing(Database(db)) as database, database.writing() as writing:
+        writing.connection.execute(sa.text("UPDATE samples SET workload = 'junk' WHERE entry = 6"))
+    server.start(status=503)
+    assert "log entry 6 " in server.http.get("/readyz").text and server.learned() == 5
+    assert "log entry 6 " in tasktime("records", "--db", db).err
+    assert tasktime("forget", "--entry", 6, "--yes", "--db", db).status == 0
+    eventually(lambda: server.http.get("/readyz").is_success and server.learned() == 9)
+
+
 def assert_reads_go_on_and_writes_wait(server, coefficients):
     response = server.http.post("/v2/samples", json=[SAMPLE] * 2000)
     assert (response.status_code, response.headers["retry-after"]) == (503, "1")

@@ -13,6 +13,8 @@ from tests.support.environment import ROOT
 from tests.support.server import clean_environment
 
 RELEASE = "25a06d6"
+SPEECH = {"task_type": "speech", "model": "whisper", "audio_seconds": 2.5, "min_vram": 8, "fee": str(2**200)}
+"""It outranks every other task, and the released client can neither run it nor read its size."""
 PROGRAM = Path(__file__).with_name("client_program.py")
 
 
@@ -28,6 +30,7 @@ def released_source(tmp_path):
 
 def test_every_verb_of_the_released_client_works(released_source, serve):
     server = serve(token="secret-of-the-test")
+    server.post("/v2/tasks", SPEECH)
     environment = clean_environment() | {"PYTHONPATH": str(released_source)}
     run = subprocess.run([sys.executable, PROGRAM, server.url], env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

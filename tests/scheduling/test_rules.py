@@ -1,6 +1,7 @@
 """Each rule of a task's life, on both databases."""
 
 import pytest
+import sqlalchemy as sa
 
 from tasktime import Gpu, InvalidInput, Model, SdWorkload, VideoWorkload
 from tasktime.domain.errors import Conflict, NotFound
@@ -237,3 +238,13 @@ def test_finished_tasks_are_removed_after_their_time_and_their_samples_stay(flee
     fleet.queue.remove_ended(50)
     assert [bool(fleet.get(name)) for name in ("old", "waiting", "recent")] == [False, True, True]
     assert len(fleet.log()) == 1
+
+
+def test_a_task_whose_expiry_raises_does_not_stop_the_sweep(fleet, caplog):
+    for task_id in ("damaged", "sound"):
+        fleet.create(task_id), fleet.start(task_id, worker=task_id), fleet.wait(1)
+    with fleet.database.writing() as writing:
+        writing.connection.execute(sa.text("UPDATE tasks SET body = 'junk' WHERE task_id = 'damaged'"))
+    fleet.wait(8000), fleet.wait(1)
+    assert fleet.get("sound").reason == "execution_timeout"
+    assert [record.task_id for record in caplog.records] == ["damaged"]

@@ -6,10 +6,13 @@ import pytest
 from tests.support.server import SAMPLE
 
 TOKENS = {"token": "full-secret", "read_token": "read-secret", "worker_token": "worker-secret"}
-PUBLIC = [f"GET /v2/models/{kind}/execution-time" for kind in ("llm", "sd", "video")]
+PUBLIC = [f"GET /v2/models/{kind}/execution-time" for kind in ("llm", "sd", "video", "speech", "embedding")]
 PUBLIC += ["GET /v2/tasks/queued/priority", "GET /healthz", "GET /readyz"]
 READ = [f"POST /v2/{name}" for name in ("estimates", "quotes", "deadlines")]
-READ += [f"GET /{name}" for name in "v2/records v2/workers v2/tasks v2/tasks/{task_id} metrics openapi.json".split()]
+READ += [
+    f"GET /{name}"
+    for name in "v2/task-types v2/records v2/workers v2/tasks v2/tasks/{task_id} metrics openapi.json".split()
+]
 PAGES = [f"GET /{name}" for name in ("", "record", "workers", "queue", "calculator")]
 WORK = ["POST /v2/tasks/claim"] + [
     f"POST /v2/tasks/{{task_id}}/{verb}" for verb in ("start", "score", "result", "fail")

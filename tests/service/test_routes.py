@@ -147,3 +147,17 @@ def test_metrics_keep_names_as_text_and_pass_promtool(server):
     assert {f"tasktime_{name}" for name in wanted.split()} <= {sample.name for sample in series}
     check = subprocess.run([program("promtool"), "check", "metrics"], input=text, text=True, capture_output=True)
     assert check.returncode == 0, check.stdout + check.stderr
+
+
+@pytest.mark.parametrize("path", ["/v2/samples", "/nowhere"])
+def test_a_reply_that_leaves_the_body_unread_says_that_the_connection_closes(serve, path):
+    server = serve(max_body_bytes=1000)
+    assert server.http.post(path, content=b" " * 2000).headers["connection"] == "close"
+    assert "connection" not in server.http.post("/v2/samples", json=SAMPLE).headers
+
+
+def test_an_estimate_uses_its_worker(server):
+    server.post("/v2/samples", [SAMPLE | {"model": model, "worker": "switcher"} for model in ("first", "second")])
+    job = JOB | GPU | {"model": "first"}
+    assert server.post("/v2/estimates", job)["terms"]["model_switch"] == 0
+    assert server.post("/v2/estimates", job | {"worker": "switcher"})["terms"]["model_switch"] > 0

@@ -172,3 +172,18 @@ def test_a_file_that_is_no_database_is_refused_untouched(tmp_path):
     with pytest.raises(InvalidInput, match="not a SQLite database"):
         Database(str(path))
     assert path.read_text() == "my notes " * 50
+
+
+@pytest.mark.parametrize("damage", [{"workload": "{"}, {"task_type": "unheard-of"}, {"duration_seconds": -1}])
+def test_learning_stops_whole_at_an_entry_that_cannot_be_read_and_goes_on_once_it_is_gone(database, damage):
+    samples, replica = timings(10), caught_up(database, {})
+    append(database, samples)
+    with database.writing() as writing:
+        writing.connection.execute(schema.samples.update().where(schema.samples.c.entry == 6), damage)
+    for _ in range(3):
+        with pytest.raises(log.DamagedEntry, match=r"log entry 6 .* forget --entry 6"):
+            replica.catch_up(database.head())
+        assert facade(replica.engine).records() == in_memory(samples[:5])
+    forgetting.Selection(database, {"entry": 6}).forget()
+    replica.catch_up(database.head())
+    assert (replica.damage, facade(replica.engine).records()) == (None, in_memory(samples[:5] + samples[6:]))

@@ -29,16 +29,16 @@ class Server:
         self.http = httpx.Client(base_url=self.url, headers=headers, timeout=60)
         self.start()
 
-    def start(self):
+    def start(self, status=200):
         command = [*COMMAND, "serve", "--db", self.db, "--port", str(self.port), *self._arguments]
         with self.log.open("ab") as log:
             environment = clean_environment(**self._settings)
             self.process = subprocess.Popen(command, cwd=self.folder, env=environment, stdout=log, stderr=log)
-        eventually(self._ready, 120)
+        eventually(lambda: self._running() and self._answers() == status, 120)
 
-    def _ready(self):
+    def _running(self):
         assert self.process.poll() is None, self.log.read_text()
-        return self._answers() == 200
+        return True
 
     def _answers(self):
         try:

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
-from tasktime.cli.flags import STORE_SETTINGS, Json, with_fields, with_settings
+from tasktime.cli.flags import STORE_SETTINGS, Json, check_sizes, with_fields, with_settings
 from tasktime.cli.output import say, show_json, show_table
 from tasktime.codec.flat import read_question
-from tasktime.codec.vocabulary import JOB_FIELDS, Field
+from tasktime.codec.vocabulary import JOB_FIELDS, WORKER, Field
 from tasktime.config import Config
 from tasktime.domain.answers import Deadline, Estimate
 from tasktime.domain.errors import InvalidInput
@@ -19,7 +19,8 @@ from tasktime.estimation.engine import Engine
 from tasktime.presentation import units
 
 _FIELDS = JOB_FIELDS | {
-    "task_args": Field("json", "The task's arguments as JSON, or @FILE, in place of the other fields")
+    "worker": WORKER,
+    "task_args": Field("json", "The task's arguments as JSON, or @FILE, in place of the other fields"),
 }
 
 
@@ -35,6 +36,7 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
         except OSError as error:
             raise InvalidInput("task_args", f"{error.filename} cannot be read: {error.strerror}") from None
     engine = store.learned(config)
+    check_sizes(fields, engine.task_types)
     question = read_question({"task_type": _task_type(fields, engine)} | fields, engine.task_types)
     gpu, min_vram = question.gpu, question.min_vram
     answers: list[tuple[Gpu | None, Estimate, Deadline | None]] = [*views.on_each_gpu(engine, question)]

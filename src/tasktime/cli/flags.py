@@ -12,15 +12,18 @@ from typing import Annotated, Any, get_args
 import typer
 
 from tasktime import config
-from tasktime.codec.vocabulary import SAMPLE_FIELDS, Field
+from tasktime.codec.vocabulary import SAMPLE_FIELDS, WORKLOAD_FIELDS, Field
+from tasktime.domain.errors import InvalidInput, did_you_mean
 from tasktime.settings import LOCAL_SETTINGS
+from tasktime.task_types.registry import TaskTypes
+from tasktime.task_types.reserved import FIELD_NAMES
 
 Command = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
 
 SHARED_SETTINGS = [name for name in config.SETTINGS if name not in LOCAL_SETTINGS]
 STORE_SETTINGS = ["db", *SHARED_SETTINGS]
-_TYPES: dict[str, Any] = {"count": int | None, "flag": bool | None}
+_TYPES: dict[str, Any] = {"count": int | None, "size": float | None, "flag": bool | None}
 
 
 def as_flag(name: str) -> str:
@@ -71,7 +74,7 @@ def with_settings(names: Iterable[str]) -> Callable[[Command], Command]:
 
 def with_fields(fields: Mapping[str, Field], panel: str) -> Callable[[Command], Command]:
     """Replace the command's parameter `fields` by a flag for each field."""
-    options = {
+    options: dict[str, tuple[Any, Any]] = {
         name: (
             _TYPES.get(field.type, str | None),
             typer.Option(None, help=field.help + ".", show_default=False, rich_help_panel=panel),
@@ -79,12 +82,34 @@ def with_fields(fields: Mapping[str, Field], panel: str) -> Callable[[Command], 
         for name, field in fields.items()
     }
 
+    if "input_tokens" in fields:
+        text = "Any other size, as in audio_seconds=12.5. Repeatable."
+        options["size"] = list[str] | None, typer.Option(None, metavar="NAME=VALUE", help=text, rich_help_panel=panel)
+
     def typed(given: dict[str, Any]) -> dict[str, Any]:
         with suppress(KeyError, ValueError):
             given["quantization_config"] = json.loads(given["quantization_config"])
-        return given
+        sizes = dict(map(_size, given.pop("size", ())))
+        return sizes | given
 
     return _gather("fields", options, typed)
+
+
+def _size(pair: str) -> tuple[str, float]:
+    name, _, value = pair.partition("=")
+    try:
+        if name.strip() not in FIELD_NAMES - WORKLOAD_FIELDS.keys():
+            return name.strip(), float(value)
+    except ValueError:
+        pass
+    raise InvalidInput("--size", f"must be a size's name and a number, as in audio_seconds=12.5, not {pair!r}")
+
+
+def check_sizes(fields: Mapping[str, Any], task_types: TaskTypes) -> None:
+    """Refuse a `--size` that no task type has."""
+    if unknown := min(fields.keys() - SAMPLE_FIELDS.keys() - task_types.sizes, default=None):
+        hint = did_you_mean(unknown, task_types.sizes) or "; define it under [task_types] in tasktime.toml"
+        raise InvalidInput("--size", f"no task type has the size {unknown}{hint}")
 
 
 def _gather(

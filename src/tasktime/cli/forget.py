@@ -19,6 +19,7 @@ from tasktime.presentation.units import counted
 _FIELDS = {
     "source": Field("text", "An imported file's name, or a feed's label"),
     "worker": WORKER,
+    "entry": Field("count", "One entry of the log, by the number that an error gave"),
     **MODEL_FIELDS,
     **GPU_FIELDS,
 }
@@ -72,6 +73,7 @@ def _as_stored(fields: dict[str, Any]) -> dict[str, Any]:
         checks.count("gpu_vram", fields.get("gpu_vram", 1), bits=STORED_VRAM_BITS),
     )
     stored = model_fields(read_model({"model": "any"} | fields)) | gpu_fields(gpu)
+    stored["entry"] = checks.count("--entry", fields.get("entry", 0), bits=63)
     return {name: stored[name] if name in stored else checks.name(name, value) for name, value in fields.items()}
 
 

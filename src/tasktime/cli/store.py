@@ -30,7 +30,10 @@ def settings(config: Config) -> Settings:
     if not exists(config.options.db):
         return Settings(**config.settings)
     with existing(config) as database:
-        return stored_settings.settings_of(database.head(), config.settings)
+        wanted = stored_settings.settings_of(head := database.head(), config.settings)
+        with database.reading() as connection:
+            stored_settings.check_followable(connection, head, wanted)
+    return wanted
 
 
 def learned(config: Config) -> Engine:

@@ -6,20 +6,21 @@ from typing import Annotated
 
 import typer
 
+from tasktime.cli.flags import check_sizes
 from tasktime.cli.output import progress
 from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.config import Config
 from tasktime.domain.errors import InvalidInput
+from tasktime.domain.sample import SECONDS_FIELDS
 from tasktime.presentation.units import counted
 from tasktime.settings import Settings, task_types_of
 from tasktime.sources import reading
 from tasktime.sources.timings import HowToRead, Timings
 
 FILLABLE_PANEL = "What the file does not say"
+_OF_EACH_ROW = "task_args status duration_seconds started_at finished_at sample_id completion_tokens text_input_bytes"
 FILLABLE = {
-    name: field
-    for name, field in SAMPLE_FIELDS.items()
-    if name not in "task_args status duration_seconds finished_at sample_id completion_tokens text_input_bytes".split()
+    name: field for name, field in SAMPLE_FIELDS.items() if name not in (*_OF_EACH_ROW.split(), *SECONDS_FIELDS)
 }
 Files = Annotated[
     list[str] | None,
@@ -48,8 +49,10 @@ def named_or_piped(files: list[str] | None) -> list[str]:
 
 
 def read_files(files: Sequence[str], how: HowToRead, config: Config, settings: Settings) -> Timings:
+    task_types = task_types_of(settings)
+    check_sizes(how.fields, task_types)
     with progress("Reading", "rows") as advance:
-        return Timings(files, how, config.options.endpoints, task_types_of(settings), advance)
+        return Timings(files, how, config.options.endpoints, task_types, advance)
 
 
 def remarks(read: Timings) -> list[str]:

@@ -100,9 +100,10 @@ class Client(EstimatorVerbs):
         gpu: Gpu,
         loaded_models: Iterable[str] | None = None,
         model_switched: bool | None = None,
+        task_types: Iterable[str] | None = None,
     ) -> Task | None:
-        """Start the best queued task that fits, if there is one."""
-        body = _offer(worker, gpu, loaded_models, model_switched)
+        """Start the best queued task that fits, if there is one. With no `task_types`, it is llm, sd or video."""
+        body = _offer(worker, gpu, loaded_models, model_switched) | {"task_types": _names("task_types", task_types)}
         task: Task | None = self._transport.call("POST", "/v2/tasks/claim", Task | None, body=body)
         return task
 

@@ -53,9 +53,15 @@ class EstimatorVerbs:
         )
 
     def estimate(
-        self, model: Model, workload: Workload, *, gpu: Gpu | None = None, min_vram: int | None = None
+        self,
+        model: Model,
+        workload: Workload,
+        *,
+        gpu: Gpu | None = None,
+        min_vram: int | None = None,
+        worker: str | None = None,
     ) -> Estimate:
-        body = job_fields(Question(model, workload, gpu, min_vram))
+        body = job_fields(Question(model, workload, gpu, min_vram, worker))
         estimate: Estimate = self._transport.call("POST", "/v2/estimates", Estimate, body=body)
         return estimate
 

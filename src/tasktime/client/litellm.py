@@ -20,11 +20,11 @@ from tasktime.codec.flat import gpu_fields, read_gpu, read_model
 from tasktime.domain.identity import Gpu
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import LlmWorkload, output_of
+from tasktime.measuring.messages import measure_messages
 from tasktime.settings import Settings, task_types_of
 from tasktime.sources.defaults import Defaults
 from tasktime.sources.formats import litellm as payloads
 from tasktime.sources.rows import Row
-from tasktime.task_types.measuring.messages import measure_messages
 
 try:
     from litellm import provider_list

@@ -70,13 +70,16 @@ class Timer:
                 "POST", "/v2/deadlines", Deadline, body=body, at_once_within=QUICK_SECONDS
             )
         except Exception as error:
-            self._resting_until = time.monotonic() + REST_SECONDS
+            if isinstance(error, Unavailable):  # a refusal is about this job alone
+                self._resting_until = time.monotonic() + REST_SECONDS
             logger.warning("The job goes on without a fresh deadline: %s", error)
             return None
         return deadline
 
     def _timeout(self, model: Model, workload: Workload, gpu: Gpu, deadline: Deadline | None) -> float:
         """More work never gets a shorter deadline, so one known for a job at least as large is safe."""
+        if not (isinstance(workload, Workload) and isinstance(model, Model) and isinstance(gpu, Gpu)):
+            return self._max_timeout_seconds
         key = workload.task_type, model, gpu
         if deadline:
             if len(self._known) >= _KINDS_KEPT:

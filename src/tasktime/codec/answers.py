@@ -3,11 +3,14 @@
 from typing import Any, Generic, Self, TypeVar
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tasktime.codec.flat import gpu_fields, model_fields, read_model, require_gpu, workload_fields
 from tasktime.domain.answers import Basis, Quote, RecordSummary
 from tasktime.scheduling.task import Moment, Status, TaskState
+from tasktime.task_types.builtin import BUILT_IN
+from tasktime.task_types.definition import Definition
+from tasktime.task_types.terms import product_text
 
 Big = TypeVar("Big")
 """A number that JSON readers would round: a decimal string on the wire, an `int` in the client."""
@@ -55,6 +58,8 @@ class RecordData(_ModelData, frozen=True, kw_only=True):
     terms_seen: tuple[str, ...]
     error: float | None
     miss_rate: float | None
+    assumed: tuple[str, ...] = ()
+    speed_change: float | None = None
 
     @classmethod
     def of(cls, record: RecordSummary) -> Self:
@@ -65,6 +70,23 @@ class RecordData(_ModelData, frozen=True, kw_only=True):
         fields = asdict(self)
         plain = {name: fields[name] for name in RecordSummary.__struct_fields__ if name not in ("gpu", "model")}
         return RecordSummary(gpu=require_gpu(fields), model=read_model(fields), **plain)
+
+
+class TaskTypeData(Struct, frozen=True):
+    name: str
+    sizes: tuple[str, ...]
+    terms: dict[str, str]
+    """Each term's amount, as a product of sizes."""
+    coefficients: dict[str, str]
+    """The name of each term's coefficient."""
+    built_in: bool
+
+    @classmethod
+    def of(cls, definition: Definition) -> Self:
+        terms = {term.cause: product_text(term.factors) for term in definition.linear}
+        coefficients = {term.cause: term.public_name for term in definition.linear}
+        built_in = any(each.name == definition.name for each in BUILT_IN)
+        return cls(definition.name, definition.sizes, terms, coefficients, built_in)
 
 
 class QueueFields(Struct, Generic[Big], frozen=True):
@@ -88,7 +110,8 @@ class TaskFields(_ModelData, Generic[Big], frozen=True, kw_only=True):
     status: Status
     reason: str | None
     """Why it was aborted: `cancelled`, or `queue_`, `execution_`, `validation_` or `upload_timeout`."""
-    workload: dict[str, Any]
+    workload: dict[str, int | bool]
+    """The fields of `LlmWorkload`, `SdWorkload` or `VideoWorkload`. Every other size is in `sizes`."""
     fee: Big
     priority: Big
     estimated_seconds: float
@@ -106,6 +129,7 @@ class TaskFields(_ModelData, Generic[Big], frozen=True, kw_only=True):
     """It outlasted `timeout_seconds`, whether or not that was enforced."""
     sampled: bool
     """Its duration was learned from."""
+    sizes: dict[str, int | float] = {}
     gpu_name: str | None = None
     gpu_vram: int | None = None
     worker: str | None = None
@@ -133,7 +157,8 @@ class TaskData(TaskFields[str], frozen=True, kw_only=True):
             task_type=order.workload.task_type,
             status=task.status,
             reason=task.reason,
-            workload=workload_fields(order.workload),
+            workload=workload_fields(replace(order.workload, extra_sizes=())),
+            sizes=dict(order.workload.extra_sizes),
             fee=str(order.fee),
             priority=str(task.priority),
             estimated_seconds=task.estimated_seconds,

@@ -12,9 +12,9 @@ from tasktime.domain.conditions import UNKNOWN, Conditions, separated
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, as_executed, checked_gpu, checked_model
 from tasktime.domain.question import Question
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import SECONDS_FIELDS, Sample
 from tasktime.domain.workload import Workload
-from tasktime.task_types.measuring.arguments import measure_as
+from tasktime.measuring.arguments import measure_as
 from tasktime.task_types.registry import TaskTypes
 
 _MODEL_PARTS = {"model": "name", **{part: part for part in Model.__struct_fields__[1:]}}
@@ -32,13 +32,14 @@ def read_job(fields: Fields, task_types: TaskTypes) -> tuple[Model, Workload]:
         if sizes.pop(name):
             raise InvalidInput(name, f"does not apply to task_type {definition.name}")
     if fields.get("task_args") is None:
-        return read_model(fields), Workload.of(definition.name, **sizes)
+        return read_model(fields), definition.completed(Workload.of(definition.name, **sizes))
     model, workload = measure_as(definition, fields["task_args"])
     measured = workload.sizes
     if "input_tokens" in sizes:
         measured.pop("text_input_bytes", None)
     given = {field: fields[field] for field in _MODEL_PARTS if fields.get(field) is not None}
-    return read_model(model_fields(model) | given), Workload.of(definition.name, **measured | sizes)
+    workload = Workload.of(definition.name, **measured | sizes)
+    return read_model(model_fields(model) | given), definition.completed(workload)
 
 
 def read_model(fields: Fields) -> Model:
@@ -93,9 +94,11 @@ def read_sample(fields: Fields, task_types: TaskTypes) -> Sample | None:
         conditions=read_conditions(fields),
         worker=fields.get("worker"),
         min_vram=0 if min_vram is None else min_vram,
+        started_at=read_time("started_at", fields.get("started_at")),
         finished_at=read_time("finished_at", fields.get("finished_at")),
         sample_id=fields.get("sample_id"),
         source=fields.get("source"),
+        **{name: fields[name] for name in fields.keys() & SECONDS_FIELDS},
     )
 
 
@@ -148,6 +151,8 @@ def sample_fields(sample: Sample) -> dict[str, Any]:
     return job_fields(sample) | {
         "status": "timeout" if sample.timed_out else "success",
         "duration_seconds": sample.duration_seconds,
+        **{name: value for name in SECONDS_FIELDS if (value := getattr(sample, name)) is not None},
+        **({} if sample.started_at is None else {"started_at": write_time(sample.started_at)}),
         "finished_at": None if sample.finished_at is None else write_time(sample.finished_at),
         "sample_id": sample.sample_id,
         "source": sample.source,

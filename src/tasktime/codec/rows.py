@@ -6,8 +6,11 @@ import msgspec
 
 from tasktime.codec.flat import cached_gpu, cached_model, read_conditions
 from tasktime.codec.vocabulary import CONDITION_FIELDS
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import SECONDS_FIELDS, Sample
 from tasktime.domain.workload import Workload
+
+_TIMING = frozenset({"started_at", *SECONDS_FIELDS})
+_NO_SIZES = _TIMING | CONDITION_FIELDS.keys()
 
 
 class SampleRow(NamedTuple):
@@ -33,6 +36,8 @@ class SampleRow(NamedTuple):
 
 
 def to_row(sample: Sample) -> SampleRow:
+    details = sample.workload.sizes | msgspec.to_builtins(sample.conditions)
+    details |= {name: value for name in sorted(_TIMING) if (value := getattr(sample, name)) is not None}
     return SampleRow(
         sample_id=sample.sample_id,
         source=sample.source,
@@ -45,7 +50,7 @@ def to_row(sample: Sample) -> SampleRow:
         dtype=sample.model.dtype,
         quantize_bits=sample.model.quantize_bits,
         quantization_config=sample.model.quantization_config,
-        workload=msgspec.json.encode(sample.workload.sizes | msgspec.to_builtins(sample.conditions)).decode(),
+        workload=msgspec.json.encode(details).decode(),
         min_vram=sample.min_vram,
         worker=sample.worker,
         timed_out=sample.timed_out,
@@ -55,7 +60,7 @@ def to_row(sample: Sample) -> SampleRow:
 
 def from_row(row: SampleRow) -> Sample:
     details = msgspec.json.decode(row.workload, type=dict)
-    sizes = {name: value for name, value in details.items() if name not in CONDITION_FIELDS}
+    sizes = {name: value for name, value in details.items() if name not in _NO_SIZES}
     return Sample(
         model=cached_model(row.model, row.variant, row.dtype, row.quantize_bits, row.quantization_config),
         workload=Workload.of(row.task_type, **sizes),
@@ -68,4 +73,5 @@ def from_row(row: SampleRow) -> Sample:
         finished_at=row.finished_at,
         sample_id=row.sample_id,
         source=row.source,
+        **{name: details[name] for name in details.keys() & _TIMING},
     )

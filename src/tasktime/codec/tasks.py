@@ -5,7 +5,7 @@ import uuid
 from msgspec.structs import replace
 
 from tasktime.codec.flat import read_gpu, read_job, require_gpu
-from tasktime.codec.vocabulary import FEE, GPU_FIELDS, JOB_FIELDS, WORKER, Field, Fields
+from tasktime.codec.vocabulary import CONDITION_FIELDS, FEE, GPU_FIELDS, JOB_FIELDS, WORKER, Field, Fields
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Model, model_for
@@ -16,7 +16,7 @@ from tasktime.task_types.registry import TaskTypes
 
 MOST_MODELS = 1000
 ORDER_FIELDS = {
-    **JOB_FIELDS,
+    **{name: field for name, field in JOB_FIELDS.items() if name not in CONDITION_FIELDS or name == "model_switched"},
     "task_id": Field("text", "Made up if absent. Creating the same task again under its id is harmless"),
     "fee": FEE,
     "group_id": Field("text", "Shared by the copies of one task that run on different workers"),
@@ -30,6 +30,7 @@ OFFER_FIELDS = {
     "model_switched": Field("flag", "States outright whether a model must be loaded"),
     "request_id": Field("text", "A repeated claim with the same id gives the same task"),
 }
+CLAIM_FIELDS = OFFER_FIELDS | {"task_types": Field("names", "The types that it runs; llm, sd and video if absent")}
 
 
 def read_order(fields: Fields, task_types: TaskTypes) -> Order:
@@ -62,6 +63,14 @@ def read_offer(fields: Fields) -> Offer:
         model_switched=None if switched is None else checks.flag("model_switched", switched),
         request_id=checks.optional_name("request_id", fields.get("request_id")),
     )
+
+
+def read_claim(fields: Fields, task_types: TaskTypes) -> Offer:
+    if (names := fields.get("task_types")) is None:
+        return read_offer(fields)
+    if not isinstance(names, list) or not names or not all(name in task_types for name in names):
+        raise InvalidInput("task_types", f"must be an array of one or more of {task_types}")
+    return replace(read_offer(fields), task_types=frozenset(names))
 
 
 def read_task_id(value: object) -> str:

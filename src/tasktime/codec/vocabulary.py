@@ -4,11 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tasktime.domain.conditions import DESCRIBED
 from tasktime.task_types.registry import TaskTypes
 
 Fields = Mapping[str, Any]
 """Input as it arrives. An absent field and `None` mean the same."""
-FieldType = Literal["text", "count", "seconds", "flag", "time", "json", "fee", "names"]
+FieldType = Literal["text", "count", "size", "seconds", "flag", "time", "json", "fee", "names"]
 STATUSES = ("success", "failed", "timeout")
 
 
@@ -20,7 +21,7 @@ class Field:
 
 
 MODEL_FIELDS = {
-    "task_type": Field("text", "The task type's name, such as llm, sd or video"),
+    "task_type": Field("text", "The task type: llm, sd, video, speech, embedding or one of your own"),
     "model": Field("text", "The model's name"),
     "variant": Field("text", "The model's variant, such as fp16; ignored for LLMs"),
     "dtype": Field("text", "The requested dtype; auto matches every dtype"),
@@ -44,8 +45,9 @@ WORKLOAD_FIELDS = {
     "steps": Field("count", "sd and video: denoising steps"),
     "num_frames": Field("count", "video: frames to make"),
 }
-"""The fields of the workload classes."""
-CONDITION_FIELDS = {"model_switched": Field("flag", "Whether the model must be loaded first")}
+"""The fields of the workload classes. Every other size comes from a task type's definition."""
+_TYPE_NAMES: dict[type, FieldType] = {bool: "flag", int: "count", float: "size"}
+CONDITION_FIELDS = {name: Field(_TYPE_NAMES[value_type], text) for name, (value_type, text) in DESCRIBED.items()}
 JOB_FIELDS = {
     **MODEL_FIELDS,
     **GPU_FIELDS,
@@ -62,7 +64,12 @@ SAMPLE_FIELDS = {
     "execution_dtype": EXECUTION_DTYPE,
     "worker": WORKER,
     "status": Field("text", "How the task ended; success if absent", STATUSES),
-    "duration_seconds": Field("seconds", "From start to finish, or to the timeout; no queue time"),
+    "duration_seconds": Field("seconds", "From the start on the worker to the finish, or to the timeout"),
+    "load_seconds": Field("size", "The part of the duration that went on loading the model"),
+    "wait_seconds": Field("size", "The part of the duration that went on waiting inside the server"),
+    "estimated_seconds": Field("size", "The estimate that the task was given, for live scores"),
+    "timeout_seconds": Field("size", "The deadline that the task was given, for live scores"),
+    "started_at": Field("time", "ISO 8601 or Unix seconds"),
     "finished_at": Field("time", "ISO 8601 or Unix seconds; the time of receipt if absent"),
     "sample_id": Field("text", "A sample with an id that was seen before is not counted again"),
     "source": Field("text", "A label by which samples can be forgotten"),
@@ -70,7 +77,16 @@ SAMPLE_FIELDS = {
 
 
 def for_task_types(fields: Mapping[str, Field], task_types: TaskTypes) -> Mapping[str, Field]:
-    """The fields of a body, with what these task types add to a job's."""
+    """The fields of a body. One that describes a job also takes the sizes of these task types."""
     if "task_type" not in fields:
         return fields
-    return {**fields, "task_type": Field("text", "The task type", tuple(each.name for each in task_types))}
+    names = tuple(definition.name for definition in task_types)
+    return {**fields, **extra_size_fields(task_types), "task_type": Field("text", "The task type", names)}
+
+
+def extra_size_fields(task_types: TaskTypes) -> dict[str, Field]:
+    users: dict[str, list[str]] = {}
+    for definition in task_types:
+        for size in definition.extra_sizes:
+            users.setdefault(size, []).append(definition.name)
+    return {size: Field("size", f"A size of {', '.join(users[size])}") for size in users if size not in WORKLOAD_FIELDS}

@@ -36,6 +36,11 @@ class Estimate(Struct, frozen=True, kw_only=True):
     terms: dict[str, float]
     """`seconds` by cause. `curvature`, where present, is the departure from the public coefficients."""
     basis: Basis
+    low_seconds: float = 0.0
+    high_seconds: float = 0.0
+    """8 of 10 such tasks end between `low_seconds` and this."""
+    assumed: tuple[str, ...] = ()
+    """The terms that rest on no measurement: never exercised, or not told apart from another by any sample."""
 
 
 class Quote(Struct, frozen=True, kw_only=True):
@@ -75,6 +80,10 @@ class RecordSummary(Struct, frozen=True, kw_only=True):
     """Recent mean |ln(estimate / duration)|, scored before learning; `None` until the record is ready."""
     miss_rate: float | None
     """Recent share of tasks that outlasted their deadline, timeouts included."""
+    assumed: tuple[str, ...] = ()
+    """The terms whose coefficients rest on no measurement."""
+    speed_change: float | None = None
+    """How long tasks take now over how long they took in the longer past; 2 is twice as slow."""
 
 
 class WorkerSummary(Struct, frozen=True, kw_only=True):

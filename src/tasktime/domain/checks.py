@@ -10,11 +10,14 @@ MAX_NAME_BYTES = 1024
 
 
 def count(field: str, value: object, *, minimum: int = 0, bits: int = 64) -> int:
-    """A whole number from `minimum` up to, but not including, 2 ** `bits`."""
+    """A whole number from `minimum` up to, but not including, 2 ** `bits`.
+
+    5.0 counts as 5, since pandas makes a float of every column with a gap.
+    """
     if type(value) is not int:
-        if isinstance(value, bool) or not isinstance(value, Integral):
+        if isinstance(value, bool) or not isinstance(value, Real) or value % 1 != 0:
             raise InvalidInput(field, "required" if value is None else "must be a whole number")
-        value = int(value)
+        value = int(math.floor(value))  # noqa: RUF046
     if value < minimum:
         raise InvalidInput(field, "must be a positive integer" if minimum else "must be unsigned")
     if value >> bits:

@@ -1,9 +1,10 @@
 """Conditions: the state of the worker that runs a task."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any, get_args
 
 from msgspec import Meta, Struct
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import fields, force_setattr, replace
 
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
@@ -13,12 +14,27 @@ from tasktime.domain.workload import LlmWorkload, Workload
 class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     """What a task meets on its worker. `None` means that nobody knows, which is not the same as zero."""
 
+    in_flight: Annotated[
+        int | None, Meta(description="Other requests that the worker holds, running or waiting, at the start")
+    ] = None
+    cached_tokens: Annotated[int | None, Meta(description="The part of the input that was reused from a cache")] = None
     model_switched: Annotated[bool | None, Meta(description="Whether the model must be loaded first")] = None
 
     def __post_init__(self) -> None:
-        if self.model_switched is not None:
-            force_setattr(self, "model_switched", checks.flag("model_switched", self.model_switched))
+        for name, check in _CHECKS.items():
+            if (value := getattr(self, name)) is not None:
+                force_setattr(self, name, check(name, value))
 
+
+def _value_type(annotation: Any) -> type:
+    value_type: type = get_args(get_args(annotation)[0])[0]
+    return value_type
+
+
+DESCRIBED = {field.name: (_value_type(field.type), get_args(field.type)[1].description) for field in fields(Conditions)}
+"""Each condition's type and meaning. Checks, bodies, columns, flags and rows all follow from this."""
+_BY_TYPE: dict[type, Callable[[str, object], object]] = {bool: checks.flag, int: checks.count, float: checks.size}
+_CHECKS = {name: _BY_TYPE[value_type] for name, (value_type, _) in DESCRIBED.items()}
 
 UNKNOWN = Conditions()
 
@@ -30,7 +46,7 @@ def separated(workload: Workload, conditions: Conditions | None) -> tuple[Worklo
     if conditions is None:
         conditions = UNKNOWN
     elif not isinstance(conditions, Conditions):
-        raise InvalidInput("conditions", "must be Conditions, such as Conditions(model_switched=True)")
+        raise InvalidInput("conditions", "must be Conditions, such as Conditions(in_flight=3)")
     if isinstance(workload, LlmWorkload) and workload.model_switched is not None:
         if conditions.model_switched is None:
             conditions = replace(conditions, model_switched=workload.model_switched)

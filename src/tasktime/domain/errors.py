@@ -1,5 +1,8 @@
 """The errors that callers are expected to handle."""
 
+import difflib
+from collections.abc import Iterable
+
 
 class InvalidInput(ValueError):
     """A value was refused. `field_name` says which, and `message` says what it must be."""
@@ -23,3 +26,8 @@ class Conflict(Exception):
 
 class Unavailable(Exception):
     """The service or its database cannot be used now. The same call may work later."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name; empty if no known one is near."""
+    return "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(name[:100], list(known), n=1))

@@ -10,7 +10,9 @@ from tasktime.domain.identity import Gpu, Model, checked_gpu, model_for
 from tasktime.domain.workload import LlmWorkload, Workload, with_output
 
 STORED_VRAM_BITS = 31
+SECONDS_FIELDS = ("load_seconds", "wait_seconds", "estimated_seconds", "timeout_seconds")
 _YEAR_2200 = 7_258_118_400
+_ROUNDING_SECONDS = 0.001
 
 
 class Sample(Struct, frozen=True, kw_only=True, gc=False):
@@ -21,11 +23,19 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     workload: Workload
     gpu: Gpu
     duration_seconds: float
-    """For a timeout, when it was stopped."""
+    """All that the caller waited for. For a timeout, when it was stopped."""
+    load_seconds: float | None = None
+    """The part of the duration that went on loading the model."""
+    wait_seconds: float | None = None
+    """The part of the duration that went on waiting inside the server."""
+    estimated_seconds: float | None = None
+    timeout_seconds: float | None = None
+    """With `estimated_seconds`, what the task was really told beforehand."""
     timed_out: bool = False
     conditions: Conditions = UNKNOWN
     worker: str | None = None
     min_vram: int = 0
+    started_at: float | None = None
     finished_at: float | None = None
     sample_id: str | None = None
     source: str | None = None
@@ -42,8 +52,17 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
         for field in ("worker", "sample_id", "source"):
             if (name := getattr(self, field)) is not None:
                 force_setattr(self, field, checks.optional_name(field, name))
-        if self.finished_at is not None and not 0 <= self.finished_at < _YEAR_2200:
-            raise InvalidInput("finished_at", "must lie between 1970 and 2200; a number is Unix seconds")
+        for field in SECONDS_FIELDS:
+            if (seconds := getattr(self, field)) is not None:
+                force_setattr(self, field, checks.number(field, seconds, allow_zero=True))
+        if (self.load_seconds or 0) + (self.wait_seconds or 0) > self.duration_seconds + _ROUNDING_SECONDS:
+            field = "wait_seconds" if self.wait_seconds else "load_seconds"
+            raise InvalidInput(field, "load_seconds and wait_seconds are parts of duration_seconds, and must fit in it")
+        if self.finished_at is None and self.started_at is not None:
+            force_setattr(self, "finished_at", round(self.started_at + self.duration_seconds, 6))
+        for field in ("started_at", "finished_at"):
+            if (moment := getattr(self, field)) is not None and not 0 <= moment < _YEAR_2200:
+                raise InvalidInput(field, "must lie between 1970 and 2200; a number is Unix seconds")
 
 
 def _as_ended(workload: Workload, timed_out: bool) -> Workload:

@@ -24,6 +24,7 @@ from tasktime.estimation.relay import RelayPolicy
 from tasktime.estimation.scorecard import Point
 from tasktime.estimation.workers import Worker, judge, summarize
 from tasktime.settings import Settings, task_types_of
+from tasktime.task_types.definition import Definition
 
 MIN_QUOTE_SECONDS = 1.0
 _QUOTED = Conditions(model_switched=False)
@@ -42,6 +43,7 @@ class Engine:
         self._lock = threading.RLock()
 
     def observe(self, sample: Sample) -> bool:
+        self.task_types[sample.workload.task_type].check(sample.workload)
         with self._lock:
             self.check_room([sample])
             return self.learn(sample)
@@ -91,6 +93,7 @@ class Engine:
             return counted
 
     def estimate(self, question: Question) -> Estimate:
+        self._checked(question)
         query, (output, budget) = question.query(), output_of(question.workload)
         with self._lock:
             job = self._job(question)
@@ -115,10 +118,13 @@ class Engine:
 
     def deadline(self, question: Question) -> Deadline:
         checked_gpu(question.gpu)
+        definition = self._checked(question)
         with self._lock:
             worker = self.workers.get(question.worker) if question.worker else None
             second_chance = worker is not None and worker.recent[-1].timed_out
             allowance = self._policy.allowance(question.query(), self._job(question), second_chance)
+        if not (allowance.basis.samples or definition.has_initial_coefficients):  # nothing says how long it may take
+            allowance = replace(allowance, seconds=max(allowance.seconds, self.settings.max_timeout_seconds))
         return Deadline(
             timeout_seconds=self._clamped(allowance.seconds),
             unclamped_seconds=allowance.seconds,
@@ -130,7 +136,7 @@ class Engine:
     def coefficients(self, query: Query) -> dict[str, float]:
         definition = self.task_types[query.task_type]
         with self._lock:
-            return definition.publish(self._policy.forecast(query, None).coefficients)
+            return definition.named(definition.public, self._policy.forecast(query, None).coefficients)
 
     def record(self, number: int) -> RecordSummary:
         """Records are numbered from 0, oldest first."""
@@ -144,7 +150,7 @@ class Engine:
                 samples=record.samples,
                 timeouts=record.timeouts,
                 ready=record.samples >= self.settings.warmup_samples,
-                coefficients=definition.publish(record.linear(definition)),
+                coefficients=definition.named(definition.linear, record.linear(definition)),
                 terms_seen=tuple([term.cause for n, term in enumerate(definition.linear) if record.has_seen(n)]),
                 error=card.error if card.finished else None,
                 miss_rate=card.miss_rate if card.tasks else None,
@@ -173,6 +179,11 @@ class Engine:
             engine.catalog.add(serialization.decode(line, engine._policy.record_type))
         engine.catalog.by_number = dict(sorted(engine.catalog.by_number.items()))
         return engine
+
+    def _checked(self, question: Question) -> Definition:
+        definition = self.task_types[question.workload.task_type]
+        definition.check(question.workload)
+        return definition
 
     def _job(self, about: Question | Sample) -> Job:
         switched = about.conditions.model_switched

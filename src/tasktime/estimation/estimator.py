@@ -2,6 +2,7 @@
 
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model, as_executed
 from tasktime.domain.question import Query, Question
 from tasktime.domain.sample import Sample
@@ -41,47 +42,86 @@ class Estimator:
         worker: str | None = None,
         min_vram: int | None = None,
         execution_dtype: str | None = None,
+        conditions: Conditions | None = None,
+        load_seconds: float | None = None,
+        wait_seconds: float | None = None,
     ) -> bool:
-        """Learn from a finished task. Returns whether it counted: only a failed `relay` solve does not."""
+        """Learn from a finished task. Returns whether it counted: only a failed `relay` solve does not.
+
+        `load_seconds` and `wait_seconds` are the parts of the duration that went on loading the model and on
+        waiting inside the server.
+        """
         sample = Sample(
             model=as_executed(model, execution_dtype),
             workload=workload,
             gpu=gpu,
             duration_seconds=duration_seconds,
+            load_seconds=load_seconds,
+            wait_seconds=wait_seconds,
+            conditions=conditions or UNKNOWN,
             worker=worker,
             min_vram=0 if min_vram is None else min_vram,
         )
         return self._engine.observe(sample)
 
     def observe_timeout(
-        self, model: Model, workload: Workload, *, gpu: Gpu, after_seconds: float, worker: str | None = None
+        self,
+        model: Model,
+        workload: Workload,
+        *,
+        gpu: Gpu,
+        after_seconds: float,
+        worker: str | None = None,
+        conditions: Conditions | None = None,
     ) -> None:
         """Learn that a task was stopped unfinished. This may lengthen deadlines; it changes no coefficient."""
         seconds = checks.number("after_seconds", after_seconds)
         self._engine.observe(
-            Sample(model=model, workload=workload, gpu=gpu, duration_seconds=seconds, timed_out=True, worker=worker)
+            Sample(
+                model=model,
+                workload=workload,
+                gpu=gpu,
+                duration_seconds=seconds,
+                timed_out=True,
+                conditions=conditions or UNKNOWN,
+                worker=worker,
+            )
         )
 
     def estimate(
-        self, model: Model, workload: Workload, *, gpu: Gpu | None = None, min_vram: int | None = None
+        self,
+        model: Model,
+        workload: Workload,
+        *,
+        gpu: Gpu | None = None,
+        min_vram: int | None = None,
+        worker: str | None = None,
+        conditions: Conditions | None = None,
     ) -> Estimate:
         """How long the job takes on that GPU, or on the mean GPU with at least `min_vram` GB."""
-        return self._engine.estimate(Question(model, workload, gpu, min_vram))
+        return self._engine.estimate(Question(model, workload, gpu, min_vram, worker, conditions or UNKNOWN))
 
     def quote(
         self, model: Model, workload: Workload, *, fee: int | str, gpu: Gpu | None = None, min_vram: int | None = None
     ) -> Quote:
         """The job's queue priority: its fee per second of GPU time, weighted by the VRAM it demands.
 
-        It uses the output budget and no model switch, and counts at least 1 s.
+        It is for the whole output budget, alone on a warm worker with a cold cache, and counts at least 1 s.
         """
         return self._engine.quote(Question(model, workload, gpu, min_vram), fee)
 
     def deadline(
-        self, model: Model, workload: Workload, *, gpu: Gpu, worker: str | None = None, min_vram: int | None = None
+        self,
+        model: Model,
+        workload: Workload,
+        *,
+        gpu: Gpu,
+        worker: str | None = None,
+        min_vram: int | None = None,
+        conditions: Conditions | None = None,
     ) -> Deadline:
         """How long to wait for the job on that GPU before giving up on it."""
-        return self._engine.deadline(Question(model, workload, gpu, min_vram, worker))
+        return self._engine.deadline(Question(model, workload, gpu, min_vram, worker, conditions or UNKNOWN))
 
     def coefficients(
         self, task_type: str, model: Model, *, gpu: Gpu | None = None, min_vram: int | None = None

@@ -101,7 +101,7 @@ def averaged(records: Sequence[Record], definition: Definition, basis: Basis) ->
 
 
 def untrained(definition: Definition) -> Forecast:
-    initial = tuple(float(term.initial) for term in definition.terms)
+    initial = tuple(float(term.initial or 0) for term in definition.terms)
     description = "the initial coefficients, since nothing that applies has been learned"
     basis = Basis(samples=0, cold_start=True, fallback_used=False, extrapolated=False, description=description)
     return Forecast(initial, initial[: len(definition.linear)], basis)

@@ -41,7 +41,8 @@ class RelayRecord(Record, kw_only=True):
     highest_min_vram: int = 0
 
     def has_seen(self, term: int) -> bool:
-        return bool(self.gram[term, term] > 1e-9)  # below the ridge, a term has been forgotten
+        # Below the ridge, a term has been forgotten.
+        return term < len(self.moment) and bool(self.gram[term, term] > 1e-9)
 
 
 class RelayPolicy:
@@ -51,13 +52,13 @@ class RelayPolicy:
         self.catalog = Catalog[RelayRecord]()
         self._settings, self._task_types = settings, task_types
         self._multiplier = settings.timeout_multiplier or RELAY_MULTIPLIER
-        self._initial = {definition.name: untrained(definition) for definition in task_types}
+        self._initial = {definition.name: _untrained(definition) for definition in task_types}
         # The fallback scans every record and does not depend on the model, so it is kept until the next sample.
         self._fallbacks: dict[tuple[str, Gpu | None, int], tuple[list[RelayRecord], Forecast]] = {}
 
     def open(self, definition: Definition, gpu: Gpu, model: Model) -> RelayRecord:
         initial = self._initial[definition.name]
-        terms = len(initial.coefficients)
+        terms = len(definition.public)
         return RelayRecord(
             len(self.catalog),
             definition.name,
@@ -85,7 +86,7 @@ class RelayPolicy:
         if solution is None:
             return False
         record.gram, record.moment, record.coefficients = gram, moment, solution
-        record.weights = solution + record.weights[len(solution) :]
+        record.weights = solution
         if record.lowest_min_vram == 0 or sample.min_vram < record.lowest_min_vram:
             record.lowest_min_vram = sample.min_vram
         record.highest_min_vram = max(record.highest_min_vram, sample.min_vram)
@@ -166,6 +167,13 @@ class RelayPolicy:
         gaps = [max(r.lowest_min_vram - query.min_vram, query.min_vram - r.highest_min_vram, 0) for r in pool]
         nearest = min(gaps, default=0)
         return [record for record, gap in zip(pool, gaps, strict=True) if gap == nearest]
+
+
+def _untrained(definition: Definition) -> Forecast:
+    """Terms that are not public stay out of Relay's numbers."""
+    forecast = untrained(definition)
+    initial = forecast.coefficients[: len(definition.public)]
+    return Forecast(initial, initial, forecast.basis)
 
 
 def _solve(gram: Array, moment: Array, initial: Vector, ridge: float) -> Vector | None:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
-from tasktime.domain.workload import Workload
+from tasktime.domain.workload import FIELDS, Workload
 
 Status = Literal["queued", "started", "score_ready", "validated", "succeeded", "failed", "invalidated", "aborted"]
 TERMINAL: frozenset[Status] = frozenset({"succeeded", "failed", "invalidated", "aborted"})
@@ -58,6 +58,8 @@ class Offer(Struct, frozen=True, kw_only=True):
     loaded_models: frozenset[str] | None = None
     model_switched: bool | None = None
     request_id: str | None = None
+    task_types: frozenset[str] = frozenset(FIELDS)
+    """What it can run. A worker that does not say was written when there were only these."""
 
 
 class Run(Struct, frozen=True, kw_only=True):

@@ -152,7 +152,9 @@ def expire(task: TaskState, now: Moment) -> Step:
     aborted = _moved(task, "expire", "aborted", now, reason=reason, overran=task.overran or bool(run))
     if run is None or _interrupted(run, now):
         return Step(aborted)
-    return Step(aborted, _sample(task, run, run.limit_seconds, now, None, timed_out=True))
+    return Step(
+        aborted, _sample(task, run, run.limit_seconds, now, None, timed_out=True) if run.limit_seconds else None
+    )
 
 
 def _needs_result(task: TaskState) -> bool:

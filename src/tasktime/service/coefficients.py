@@ -10,10 +10,10 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import DIGEST, Gpu, Model
 from tasktime.domain.question import Query
 from tasktime.estimation.records import family
+from tasktime.measuring import go_json
 from tasktime.service.replies import failure_body
 from tasktime.service.requests import query_integer, read_query
 from tasktime.storage.replica import Replica
-from tasktime.task_types.measuring import go_json
 
 PATH = re.compile("/v2/models/([^/]+)/execution-time")
 QUERY_FIELDS = {

@@ -48,17 +48,29 @@ class Front:
         self.runtime.pacing.record(path, status, began)
 
     async def _route(self, scope: Any, receive: Any, send: Any, began: float) -> None:
-        status = 500
+        status, headers = 500, scope["headers"]
+        unread = any(
+            name == b"transfer-encoding" or (name == b"content-length" and value != b"0") for name, value in headers
+        )
+
+        async def read() -> Any:
+            nonlocal unread
+            message = await receive()
+            unread = message.get("more_body", False)
+            return message
 
         async def watch(message: Any) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status = message["status"]
+                status, message["headers"] = message["status"], list(message["headers"])
                 if scope["path"] == QUEUE_SUMMARY_PATH:
-                    message["headers"] = [*message["headers"], _JSON_TO_ANYONE[1]]
+                    message["headers"].append(_JSON_TO_ANYONE[1])
+                if unread and scope["http_version"].startswith("1"):
+                    # The server drops a connection whose body was left unread. The client must not use it again.
+                    message["headers"].append((b"connection", b"close"))
             await send(message)
 
         try:
-            await self.app(scope, receive, watch)
+            await self.app(scope, read, watch)
         finally:
             self.runtime.pacing.record(scope.get("path_template", "unknown"), status, began)

@@ -20,6 +20,7 @@ Json = dict[str, Any]
 _SCHEMAS: dict[FieldType, Json] = {
     "text": {"type": "string", "maxLength": 1024},
     "count": {"type": "integer", "minimum": 0},
+    "size": {"type": "number", "minimum": 0},
     "seconds": {"type": "number", "exclusiveMinimum": 0},
     "flag": {"anyOf": [{"type": "boolean"}, {"enum": [0, 1]}]},
     "time": {"anyOf": [{"type": "string", "format": "date-time"}, {"type": "number", "minimum": 0}]},
@@ -91,7 +92,7 @@ def _operation(
 
 
 def _execution_time(definition: Definition, refusal: Json) -> Json:
-    names = [term.public_name for term in definition.linear]
+    names = [term.public_name for term in definition.public]
     data = _object({name: {"type": "number", "minimum": 0} for name in names}, names)
     answer = _object({"message": {"const": "success"}, "data": data}, ["message", "data"])
     return {

@@ -1,6 +1,5 @@
 """Reading a request within the stated limits."""
 
-import difflib
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -13,10 +12,11 @@ from litestar.exceptions import HTTPException
 
 from tasktime.codec.vocabulary import Field, Fields
 from tasktime.domain import checks
-from tasktime.domain.errors import InvalidInput
+from tasktime.domain.errors import InvalidInput, did_you_mean
+from tasktime.measuring import go_json
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.runtime import Runtime
-from tasktime.task_types.measuring import go_json
+from tasktime.task_types.registry import TaskTypes
 
 T = TypeVar("T")
 
@@ -59,7 +59,8 @@ async def with_fields(request: AnyRequest, use: Callable[[Fields], T], *, blocki
     body = await read_bytes(request)
 
     def answer() -> T:
-        return use(known_fields(parse_json(body) if body.strip() else {}, request.route_handler.opt["body"]))
+        known = runtime_of(request).engine.task_types, request.route_handler.opt["body"]
+        return use(known_fields(parse_json(body) if body.strip() else {}, *known))
 
     return Success(data=await sync_to_thread(answer) if blocking or len(body) > _QUICK_BYTES else answer())
 
@@ -79,14 +80,14 @@ def parse_json(body: bytes) -> Any:
     return value
 
 
-def known_fields(value: object, known: Mapping[str, Field]) -> Fields:
+def known_fields(value: object, task_types: TaskTypes, known: Mapping[str, Field]) -> Fields:
     """A misspelt field would otherwise be read as an absent one."""
     if not isinstance(value, dict):
         raise InvalidInput("body", "must be a JSON object")
-    if not value.keys() <= known.keys():
-        name = min(value.keys() - known.keys())[:100]
-        hint = "".join(f"; did you mean {match}?" for match in difflib.get_close_matches(name, known, n=1))
-        raise InvalidInput(name, f"unknown field{hint}")
+    sizes = task_types.sizes if "task_type" in known else ()
+    if unknown := [name for name in value.keys() - known.keys() if name not in sizes]:
+        name = min(unknown)[:100]
+        raise InvalidInput(name, f"unknown field{did_you_mean(name, [*known, *sizes])}")
     return value
 
 
@@ -114,10 +115,20 @@ def query_integer(query: Mapping[str, str], name: str) -> int | None:
     return int(text)
 
 
+def query_number(query: Mapping[str, str], name: str) -> float | None:
+    try:
+        return checks.size(name, float(query[name])) if name in query else None
+    except ValueError:
+        raise InvalidInput(name, "must be a number, zero or more") from None
+
+
 def typed_query(query: Mapping[str, str], known: Mapping[str, Field]) -> dict[str, Any]:
     """The known parameters, as a JSON body would give them."""
-    whole = {name for name, field in known.items() if field.type in ("count", "flag")}
-    return {name: query_integer(query, name) if name in whole else query[name] for name in query.keys() & known.keys()}
+    readers = {"count": query_integer, "flag": query_integer, "size": query_number}
+    names = query.keys() & known.keys()
+    return {
+        name: readers[known[name].type](query, name) if known[name].type in readers else query[name] for name in names
+    }
 
 
 class Page(NamedTuple):

@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from tasktime.codec.answers import Receipt
 from tasktime.config import Config
@@ -15,7 +16,7 @@ from tasktime.service.pacing import Pacing
 from tasktime.storage import forgetting, log
 from tasktime.storage.database import Database
 from tasktime.storage.queue import TaskQueue
-from tasktime.storage.replica import caught_up
+from tasktime.storage.replica import Replica
 
 FOLLOW_SECONDS = 0.1
 SWEEP_SECONDS = 0.25
@@ -32,7 +33,9 @@ class Runtime:
         self.options = config.options
         self.pacing = Pacing()
         self.database = Database(config.options.db)
-        self.replica = caught_up(self.database, config.settings, self.pacing.give_way)
+        self.replica = Replica(self.database, config.settings, self.pacing.give_way)
+        with suppress(log.DamagedEntry):  # it starts, is not ready, and logs why from the background
+            self.replica.catch_up(self.database.head())
         self.queue = TaskQueue(self.database, lambda: self.engine, on_append=self._await_entry)
         self.database_up = True
         self.last_entry = self.replica.entry

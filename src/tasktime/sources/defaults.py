@@ -9,10 +9,11 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from tasktime.codec.flat import read_sample
-from tasktime.codec.vocabulary import Fields
+from tasktime.codec.vocabulary import SAMPLE_FIELDS, Fields
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu
 from tasktime.domain.sample import Sample
+from tasktime.domain.workload import FIELDS
 from tasktime.sources.rows import FAILED, Row, Skip
 from tasktime.task_types.registry import TaskTypes
 
@@ -64,12 +65,19 @@ class Defaults:
         needed = ["gpu_name", "gpu_vram"]
         if "task_args" not in fields:
             # The defaults of task arguments, such as six images, would misread a file in silence.
-            needed += ["model", *(() if definition.name == "llm" else definition.sizes)]
+            needed += ["model", *(FIELDS[definition.name] if definition.name in ("sd", "video") else ())]
+            if definition.name not in FIELDS and fields.keys().isdisjoint(definition.sizes):
+                needed += definition.sizes  # one size may be left out, but with none its column must be misnamed
         if missing := [name for name in needed if name not in fields]:
-            spelt = (self._spelling.format(field=name, flag=name.replace("_", "-")) for name in missing)
+            spelt = (self._way_to_give(name) for name in missing)
             ways = ", ".join(dict.fromkeys(spelt))
             mapping = ", or list the server under [endpoints]" if any(row.endpoints) and "gpu" in missing[0] else ""
             raise InvalidInput("", f"no {', '.join(missing)}: give {ways}{mapping}")
+
+    def _way_to_give(self, field: str) -> str:
+        if field not in SAMPLE_FIELDS and "{flag}" in self._spelling:
+            return f"--column {field}=NAME or --size {field}=NUMBER"
+        return self._spelling.format(field=field, flag=field.replace("_", "-"))
 
 
 def _given(fields: Mapping[str, Any]) -> dict[str, Any]:

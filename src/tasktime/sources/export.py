@@ -5,22 +5,30 @@ from collections.abc import Iterable
 from typing import TextIO
 
 from tasktime.codec.flat import sample_fields
-from tasktime.codec.vocabulary import SAMPLE_FIELDS
+from tasktime.codec.vocabulary import SAMPLE_FIELDS, for_task_types
 from tasktime.domain.sample import Sample
 from tasktime.sources.table.columns import POSITION
 from tasktime.sources.table.rows import as_text_cell
+from tasktime.task_types.registry import TaskTypes
 
-COLUMNS = [name for name in SAMPLE_FIELDS if name not in ("task_args", "execution_dtype")]
+_RELEASED = """
+    task_type model variant dtype quantize_bits quantization_config gpu_name gpu_vram min_vram text_input_bytes
+    input_tokens completion_tokens max_new_tokens model_switched image_count image_pixels num_images image_width
+    image_height steps num_frames worker status duration_seconds finished_at sample_id source log_position
+""".split()
+"""The first columns, which keep their places for programs that count them."""
 
 
-def write_csv(samples: Iterable[Sample], out: TextIO) -> int:
+def write_csv(samples: Iterable[Sample], task_types: TaskTypes, out: TextIO) -> int:
     """`log_position` keeps the order of learning, which live reports make differ slightly from time order."""
     writer = csv.writer(out)
-    writer.writerow([*COLUMNS, POSITION])
+    later = [name for name in for_task_types(SAMPLE_FIELDS, task_types) if name not in ("task_args", "execution_dtype")]
+    writer.writerow(columns := list(dict.fromkeys([*_RELEASED, *later])))
     position = 0
     for position, sample in enumerate(samples, 1):
-        fields = sample_fields(sample)
-        writer.writerow([*(_cell(fields.get(name)) for name in COLUMNS), position])
+        left_out = dict.fromkeys(task_types[sample.workload.task_type].extra_sizes, 0)
+        fields = left_out | sample_fields(sample) | {POSITION: position}
+        writer.writerow([_cell(fields.get(name)) for name in columns])
     return position
 
 

@@ -5,20 +5,52 @@ what that release read of a row, and the cells that it left unread, however much
 """
 
 import hashlib
+from typing import Any
 
 import msgspec
 from msgspec.structs import astuple, replace
 
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import LlmWorkload
+from tasktime.domain.workload import FIELDS, LlmWorkload
+from tasktime.measuring import go_json
+from tasktime.sources.defaults import Defaults
 from tasktime.sources.rows import Row
 
+_FIELDS = frozenset(
+    """
+    task_type model variant dtype quantize_bits quantization_config gpu_name gpu_vram min_vram text_input_bytes
+    input_tokens completion_tokens max_new_tokens model_switched image_count image_pixels num_images image_width
+    image_height steps num_frames task_args execution_dtype worker status duration_seconds started_at finished_at
+    sample_id source error reasoning_tokens log_position
+    """.split()
+)
+_DIFFUSION_ARGUMENTS = ("base_model", "dtype", "quantize_bits", "quantization_config", "task_config")
 
-def digest(row: Row, sample: Sample) -> str:
-    workload = sample.workload
+
+def was_read(field: str) -> bool:
+    """Whether release 1.0 read a column for this field. Any other column's cells are part of a row's identity."""
+    return field in _FIELDS
+
+
+def digest(row: Row, sample: Sample, defaults: Defaults) -> str:
+    if as_released := _narrowed_arguments(row, sample) | row.as_released:
+        then = defaults.sample(replace(row, fields=row.fields | as_released))
+        sample = then if isinstance(then, Sample) else sample
+    # A size that was added later is left out, or adding it would change every id.
+    shared_sizes = tuple((size, value) for size, value in sample.workload.extra_sizes if value and was_read(size))
+    workload = replace(sample.workload, extra_sizes=() if sample.workload.task_type in FIELDS else shared_sizes)
     if isinstance(workload, LlmWorkload):
         workload = replace(workload, model_switched=sample.conditions.model_switched)
     what = workload.task_type, astuple(sample.model), sample.gpu.name, sample.gpu.vram, workload
     how = sample.duration_seconds, sample.timed_out, sample.worker, sample.min_vram, sample.finished_at
     content = msgspec.json.encode((*what, *how)) + ascii(row.identity).encode()
     return hashlib.blake2b(content, digest_size=12).hexdigest()
+
+
+def _narrowed_arguments(row: Row, sample: Sample) -> dict[str, Any]:
+    """Of an image or video task's arguments, release 1.0 read only Relay's."""
+    arguments = row.fields.get("task_args")
+    if arguments is None or sample.workload.task_type not in ("sd", "video"):
+        return {}
+    arguments = go_json.parse("task_args", arguments) if isinstance(arguments, str) else arguments
+    return {"task_args": {key: arguments[key] for key in _DIFFUSION_ARGUMENTS if key in arguments}}

@@ -22,6 +22,8 @@ class Row(Struct, frozen=True):
     """Names of the server, to look up in the `endpoints` setting."""
     identity: object = None
     """Whatever else tells this request from one with the same numbers. It is only ever hashed."""
+    as_released: dict[str, Any] = {}
+    """The fields that release 1.0 read otherwise, with the values that it read. Only the row's id uses them."""
     position: int | None = None
     """Its place in the log that it was exported from."""
 

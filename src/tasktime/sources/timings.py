@@ -82,7 +82,8 @@ class Timings:
                     if isinstance(result, Skip):
                         self.spool.skip(shown, result)
                     elif isinstance(item, Row):
-                        self.spool.add(number, item, result, None if result.sample_id else digest(item, result))
+                        derived = None if result.sample_id else digest(item, result, defaults)
+                        self.spool.add(number, item, result, derived)
                         self._representatives[result.workload.task_type, result.gpu, result.model] = result
                         self._representatives[result.worker] = result
         except InvalidInput as error:
@@ -100,9 +101,9 @@ def _table_options(how: HowToRead, task_types: TaskTypes) -> TableOptions:
         ours, equals, theirs = pair.partition("=")
         if not equals:
             raise InvalidInput("--column", "must be OURS=THEIRS, as in duration_ms=latency")
-        columns.target(ours)
+        columns.target(ours, task_types.sizes)
         chosen[ours] = theirs
-    return TableOptions(task_types, chosen, how.decimal_mark)
+    return TableOptions(task_types, chosen, how.decimal_mark, how.fields)
 
 
 @contextmanager

@@ -10,9 +10,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from tasktime.codec.rows import SampleRow, from_row, to_row
+from tasktime.domain.errors import Unavailable
 from tasktime.domain.sample import Sample
 from tasktime.storage.database import Database, Head, Writing
 from tasktime.storage.schema import samples as table
+from tasktime.storage.stored_settings import check_defined, stored_task_types
 
 PAGE = 200
 LIVE_LATENESS_SECONDS, BACKFILL_SAMPLES = 3600.0, 20
@@ -23,6 +25,15 @@ _ENTRIES = sa.select(*(table.c[name] for name in _COLUMNS))
 _KNOWN_IDS = sa.select(table.c.sample_id).where(table.c.sample_id.in_(sa.bindparam("ids", expanding=True)))
 
 
+class DamagedEntry(Unavailable):
+    """Learning stops here: replicas that passed over different entries would disagree in silence."""
+
+    def __init__(self, entry: int, sample_id: object, cause: str) -> None:
+        fix = f"Upgrade tasktime if a newer release wrote it, or remove it with tasktime forget --entry {entry}"
+        super().__init__(f"log entry {entry} (sample_id {sample_id!r}) cannot be read: {cause}. {fix}")
+        self.entry = entry
+
+
 def append(writing: Writing, samples: Sequence[Sample], *, imported_after: int | None = None) -> int:
     """Add the samples whose ids are new, and return how many those were.
 
@@ -31,6 +42,7 @@ def append(writing: Writing, samples: Sequence[Sample], *, imported_after: int |
     """
     lateness, enough = (LIVE_LATENESS_SECONDS, BACKFILL_SAMPLES) if imported_after is None else (0.0, 1)
     now, head = round(time.time(), 6), writing.head
+    check_defined(head, [sample.workload for sample in samples])
     seen = _known_ids(writing.connection, [sample.sample_id for sample in samples if sample.sample_id])
     prefix = secrets.token_hex(8)
     rows: list[SampleRow] = []
@@ -54,37 +66,36 @@ def append(writing: Writing, samples: Sequence[Sample], *, imported_after: int |
     return len(rows)
 
 
-def history(database: Database, head: Head) -> Iterator[Iterator[Sample]]:
-    """Pages of the entries up to the marker, in order of `finished_at`."""
-    after = (-1.0, 0)
+def history(database: Database, head: Head) -> Iterator[Sample]:
+    """The entries up to the marker, in order of `finished_at`."""
+    order, after = (table.c.finished_at, table.c.entry), (-1.0, 0)
     while head.marker:
-        order = table.c.finished_at, table.c.entry
-        query = _ENTRIES.where(sa.tuple_(*order) > after).order_by(*order).limit(PAGE)
         with database.reading() as connection:
-            rows = connection.execute(query).all()
+            rows = connection.execute(_ENTRIES.where(sa.tuple_(*order) > after).order_by(*order).limit(PAGE)).all()
         if not rows:
             return
         after = rows[-1].finished_at, rows[-1].entry
-        yield (_sample(row) for row in rows if row.entry <= head.marker)
+        yield from (_sample(row, head) for row in rows if row.entry <= head.marker)
 
 
-def tail(database: Database, after: int, through: int) -> Iterator[tuple[int, Iterator[Sample]]]:
-    """Pages in log order, each with the entry that it reaches."""
-    while after < through:
-        reach = min(after + PAGE, through)
-        query = _ENTRIES.where(table.c.entry > after, table.c.entry <= reach).order_by(table.c.entry)
+def tail(database: Database, head: Head, after: int) -> Iterator[tuple[int, Sample]]:
+    """The later entries in log order, each with its number."""
+    for first in range(after + 1, head.last_entry + 1, PAGE):
+        page = table.c.entry.between(first, min(first + PAGE - 1, head.last_entry))
         with database.reading() as connection:
-            rows = connection.execute(query).all()
-        after = reach
-        yield reach, map(_sample, rows)
+            rows = connection.execute(_ENTRIES.where(page).order_by(table.c.entry)).all()
+        yield from ((row.entry, _sample(row, head)) for row in rows)
 
 
 def in_learning_order(database: Database) -> Iterator[Sample]:
     head = database.head()
-    for page in history(database, head):
-        yield from page
-    for _, page in tail(database, head.marker, head.last_entry):
-        yield from page
+    yield from history(database, head)
+    yield from (sample for _, sample in tail(database, head, head.marker))
+
+
+def check_entry(database: Database, head: Head, entry: int) -> None:
+    """Raise `DamagedEntry` if that entry is there and cannot be read."""
+    list(tail(database, head._replace(last_entry=entry), entry - 1))
 
 
 def _known_ids(connection: sa.Connection, ids: list[str]) -> set[str | None]:
@@ -111,5 +122,10 @@ def _older_than_their_records(writing: Writing, rows: list[SampleRow], lateness:
     return False
 
 
-def _sample(row: sa.Row[Any]) -> Sample:
-    return from_row(SampleRow._make(row[1:]))
+def _sample(row: sa.Row[Any], head: Head) -> Sample:
+    try:
+        sample = from_row(SampleRow._make(row[1:]))
+        stored_task_types(head)[sample.workload.task_type].check(sample.workload, stored=True)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise DamagedEntry(row.entry, row.sample_id, str(error)) from None
+    return sample

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 from msgspec.structs import replace
+from sqlalchemy import exc
 
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Conflict, InvalidInput, NotFound
@@ -16,6 +17,7 @@ from tasktime.scheduling.task import TERMINAL, Moment, Offer, Order, Run, TaskSt
 from tasktime.scheduling.transitions import Step
 from tasktime.storage import log
 from tasktime.storage.database import Database, Writing
+from tasktime.storage.stored_settings import check_defined
 from tasktime.storage.task_rows import TaskRows
 
 HEARTBEAT_SECONDS = 0.4
@@ -41,6 +43,7 @@ class TaskQueue:
     ) -> None:
         self._database, self._engine, self._on_append = database, engine, on_append
         self._clock = clock or database.time
+        self._stuck: set[str] = set()
 
     def create(self, order: Order) -> tuple[TaskState, Moment]:
         engine = self._engine()
@@ -48,6 +51,7 @@ class TaskQueue:
         with self._session() as session:
             task = session.rows.get(order.task_id)
             if task is None:
+                check_defined(session.writing.head, [order.workload])
                 task = transitions.create(order, quote, session.now, engine.settings)
                 session.writing.update_head(last_task=session.writing.head.last_task + 1)
                 session.rows.insert(task, session.writing.head.last_task)
@@ -82,9 +86,9 @@ class TaskQueue:
             more = TaskRows(connection).any_open()
         while more:
             with self._session(announce=False) as session:  # waiting for the replica would stop the heartbeat
-                due = session.rows.due_before(session.now.uptime, _BATCH)
-                for task in due:
-                    session.apply(task, transitions.expire)
+                due = session.rows.due_before(session.now.uptime, _BATCH, but=self._stuck)
+                for task_id in due:
+                    self._expire(session, task_id)
             more = len(due) == _BATCH
 
     def remove_ended(self, older_than_seconds: float) -> None:
@@ -100,6 +104,15 @@ class TaskQueue:
         downtime = self._database.head().downtime
         with self._database.reading() as connection:
             yield TaskRows(connection), Moment(self._clock(connection), downtime)
+
+    def _expire(self, session: "_Session", task_id: str) -> None:
+        try:
+            session.current(task_id)
+        except exc.SQLAlchemyError:
+            raise
+        except Exception:  # one damaged task must not keep the others' deadlines from passing
+            logger.exception("A task's deadline cannot be applied, and it is passed over", extra={"task_id": task_id})
+            self._stuck.add(task_id)
 
     def _start(self, session: "_Session", task: TaskState, offer: Offer) -> TaskState:
         engine, order = self._engine(), task.order

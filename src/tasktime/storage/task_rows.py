@@ -1,6 +1,6 @@
 """Tasks as rows: the SQL that finds and stores them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import msgspec
@@ -28,6 +28,7 @@ _BEST_OF_NEXT_DEMAND = (
     .where(
         _QUEUED,
         table.c.gpu_name == sa.bindparam("gpu_name"),
+        table.c.task_type.in_(sa.bindparam("task_types", expanding=True)),
         table.c.vram > sa.bindparam("above"),
         table.c.vram <= sa.bindparam("vram"),
         sa.select(_sibling.c.number)
@@ -59,6 +60,7 @@ class TaskRows:
         leaders = []
         for gpu_name, above in ((offer.gpu.name, offer.gpu.vram - 1), ("", -1)):
             search = {"gpu_name": gpu_name, "above": above, "vram": offer.gpu.vram, "worker": offer.worker}
+            search["task_types"] = sorted(offer.task_types)
             while leader := self._execute(_BEST_OF_NEXT_DEMAND, search).first():
                 leaders.append(tuple(leader[1:]))
                 search["above"] = leader.vram
@@ -67,8 +69,9 @@ class TaskRows:
     def group(self, group_id: str) -> list[TaskState]:
         return self._tasks(_TASK.where(table.c.group_id == group_id).order_by(table.c.number))
 
-    def due_before(self, uptime: float, limit: int) -> list[TaskState]:
-        return self._tasks(_TASK.where(table.c.due < uptime).order_by(table.c.due).limit(limit))
+    def due_before(self, uptime: float, limit: int, *, but: Collection[str]) -> list[str]:
+        due = sa.select(table.c.task_id).where(table.c.due < uptime, table.c.task_id.not_in(but))
+        return list(self._execute(due.order_by(table.c.due).limit(limit)).scalars())
 
     def any_open(self) -> bool:
         return self._execute(sa.select(sa.func.min(table.c.due))).scalar() is not None

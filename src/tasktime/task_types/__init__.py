@@ -1,1 +1,1 @@
-"""Task types as data: their sizes and terms, the built-in ones, and measuring a task's arguments."""
+"""Task types as data: their sizes and terms, the built-in ones, and those that users define."""

@@ -1,7 +1,7 @@
-"""The built-in task types. The coefficients' names and initial values are Crynux Relay's."""
+"""The built-in task types. The first three have Crynux Relay's coefficients and initial values."""
 
 from tasktime.domain.workload import BYTES_PER_TOKEN
-from tasktime.task_types.definition import Definition
+from tasktime.task_types.definition import Definition, blank
 from tasktime.task_types.terms import SWITCH, Term, product
 
 LLM = Definition(
@@ -67,4 +67,7 @@ VIDEO = Definition(
     ),
 )
 
-BUILT_IN = LLM, SD, VIDEO
+SPEECH = blank("speech").extended(sizes=["audio_seconds"], terms={})
+EMBEDDING = blank("embedding").extended(sizes=["input_tokens"], terms={})
+
+BUILT_IN = LLM, SD, VIDEO, SPEECH, EMBEDDING

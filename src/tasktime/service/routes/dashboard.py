@@ -11,7 +11,7 @@ from litestar.response import Redirect
 
 from tasktime.codec.answers import TaskData
 from tasktime.codec.flat import read_model, read_question, require_gpu
-from tasktime.codec.vocabulary import JOB_FIELDS
+from tasktime.codec.vocabulary import JOB_FIELDS, Field
 from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
 from tasktime.domain.workload import Workload
 from tasktime.estimation import views
@@ -27,6 +27,7 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _ROWS = 100
+_SIZE = Field("size", "")
 _SIGN_IN_BYTES = 8192
 
 
@@ -120,7 +121,8 @@ def calculator(request: AnyRequest) -> Response[str]:
     outlooks, problem = None, None
     if "model" in query:
         try:
-            fields = typed_query({**query, "task_type": definition.name}, JOB_FIELDS)
+            known = JOB_FIELDS | dict.fromkeys(definition.extra_sizes, _SIZE)
+            fields = typed_query({**query, "task_type": definition.name}, known)
             outlooks = views.on_each_gpu(engine, read_question(fields, engine.task_types))[:_ROWS]
         except InvalidInput as error:
             problem = error

@@ -5,7 +5,7 @@ import time
 from litestar import Response, get, post
 from litestar.concurrency import sync_to_thread
 
-from tasktime.codec.answers import QuoteData, Receipt, RecordData
+from tasktime.codec.answers import QuoteData, Receipt, RecordData, TaskTypeData
 from tasktime.codec.flat import read_question, read_sample, require_gpu
 from tasktime.codec.vocabulary import FEE, JOB_FIELDS, SAMPLE_FIELDS, WORKER, Field, Fields
 from tasktime.domain.answers import Deadline, Estimate, WorkerSummary
@@ -38,7 +38,7 @@ async def add_samples(request: AnyRequest) -> Success[Receipt]:
 
 @post("/v2/estimates", status_code=200, access=Access.READ, body=_QUESTION)
 async def estimate(request: AnyRequest) -> Success[Estimate]:
-    """How long a job takes on one GPU, or on the mean GPU with at least `min_vram`."""
+    """How long a job takes on one GPU, or on the mean GPU with at least `min_vram`. A `worker` has its own speed."""
     engine = runtime_of(request).engine
     return await with_fields(request, lambda f: engine.estimate(read_question(f, engine.task_types)), blocking=False)
 
@@ -66,6 +66,12 @@ async def deadline(request: AnyRequest) -> Success[Deadline]:
     return await with_fields(request, answer, blocking=False)
 
 
+@get("/v2/task-types", access=Access.READ)
+async def list_task_types(request: AnyRequest) -> Success[list[TaskTypeData]]:
+    """Each task type's sizes and terms, built in or defined in the settings."""
+    return Success(data=[TaskTypeData.of(definition) for definition in runtime_of(request).engine.task_types])
+
+
 @get("/v2/records", access=Access.READ, query=PAGE_FIELDS, sync_to_thread=True)
 def list_records(request: AnyRequest) -> Response[Success[list[RecordData]]]:
     """What was learned, oldest record first."""
@@ -90,7 +96,8 @@ def _samples(body: object, runtime: Runtime) -> list[Sample]:
     samples, received = [], {"finished_at": time.time()}
     for index, fields in enumerate(batch):
         try:
-            if sample := read_sample({**received, **known_fields(fields, SAMPLE_FIELDS)}, task_types):
+            given = known_fields(fields, task_types, SAMPLE_FIELDS)
+            if sample := read_sample(given if given.get("started_at") else {**received, **given}, task_types):
                 samples.append(sample)
         except InvalidInput as error:
             where = f" (at index {index}; nothing was stored)" if batch is body else ""
@@ -98,4 +105,4 @@ def _samples(body: object, runtime: Runtime) -> list[Sample]:
     return samples
 
 
-ROUTES = [add_samples, estimate, quote, deadline, list_records, list_workers]
+ROUTES = [add_samples, estimate, quote, deadline, list_task_types, list_records, list_workers]

@@ -21,6 +21,8 @@ async def readiness(request: AnyRequest) -> Success[None]:
     """The log has been learned and the database answers. While it does not, this is 503 and reads go on."""
     if not runtime_of(request).database_up:
         raise Unavailable("the database does not answer; estimates, deadlines and coefficients go on from memory")
+    if damage := runtime_of(request).replica.damage:
+        raise damage
     return Success(data=None)
 
 

@@ -8,7 +8,7 @@ from litestar import Response, get, post
 from litestar.concurrency import sync_to_thread
 
 from tasktime.codec.answers import QueueData, TaskData
-from tasktime.codec.tasks import OFFER_FIELDS, ORDER_FIELDS, read_offer, read_order
+from tasktime.codec.tasks import CLAIM_FIELDS, OFFER_FIELDS, ORDER_FIELDS, read_claim, read_offer, read_order
 from tasktime.codec.vocabulary import EXECUTION_DTYPE, Field, Fields
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
@@ -40,12 +40,12 @@ async def create_task(request: AnyRequest) -> Success[TaskData]:
     return await with_fields(request, lambda f: TaskData.of(*queue.create(read_order(f, types))), blocking=True)
 
 
-@post("/v2/tasks/claim", status_code=200, access=Access.WORK, body=OFFER_FIELDS)
+@post("/v2/tasks/claim", status_code=200, access=Access.WORK, body=CLAIM_FIELDS)
 async def claim_task(request: AnyRequest) -> Success[TaskData | None]:
     """Start the best queued task that fits this worker, or give null."""
 
     def claim(fields: Fields) -> TaskData | None:
-        task, now = runtime_of(request).queue.claim(read_offer(fields))
+        task, now = runtime_of(request).queue.claim(read_claim(fields, runtime_of(request).engine.task_types))
         return TaskData.of(task, now) if task else None
 
     return await with_fields(request, claim, blocking=True)

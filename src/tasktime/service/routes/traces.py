@@ -13,7 +13,7 @@ from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 from tasktime.service.replies import AnyRequest
-from tasktime.service.requests import known_fields, parse_json, read_bytes, read_query, typed_query
+from tasktime.service.requests import known_fields, parse_json, read_bytes, read_query, runtime_of, typed_query
 from tasktime.service.runtime import Runtime
 from tasktime.sources.defaults import Defaults
 from tasktime.sources.formats import otlp
@@ -61,7 +61,7 @@ async def export_traces(request: AnyRequest) -> Response[bytes]:
     if media_type not in (PROTOBUF, JSON):
         raise HTTPException(f"Content-Type must be {PROTOBUF} or {JSON}", status_code=415)
     query = read_query(request.scope["query_string"])
-    given = typed_query(known_fields(query, _QUERY_FIELDS), _QUERY_FIELDS)
+    given = typed_query(known_fields(query, runtime_of(request).engine.task_types, _QUERY_FIELDS), _QUERY_FIELDS)
     body, feed = await read_bytes(request), request.app.state.trace_feed
 
     def exchange() -> bytes:

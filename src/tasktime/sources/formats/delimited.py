@@ -44,7 +44,9 @@ def _find_header(head: str, options: TableOptions) -> tuple[str, int]:
     best = 0, ",", 0
     for above, line in enumerate(islice(io.StringIO(head, newline=""), _HEADER_WITHIN)):
         for delimiter in _DELIMITERS:
-            known = columns.score(line[:20_000].replace('"', "").split(delimiter), options.columns)
+            known = columns.score(
+                line[:20_000].replace('"', "").split(delimiter), options.columns, options.task_types.sizes
+            )
             if known > best[0]:
                 best = known, delimiter, above
     if not best[0]:
@@ -77,5 +79,5 @@ def _survey(header: Header, rows: list[list[str]], delimiter: str) -> None:
     # Spreadsheets separate with semicolons where the comma is decimal. There, 1.234 ms may be 1234 ms.
     plausible = ".," * in_seconds if delimiter == ";" else "."
     header.locale.learn_decimal_mark(header.cells_of(rows, "seconds"), plausible)
-    header.locale.learn_decimal_mark(header.cells_of(rows, "count"), "")
+    header.locale.learn_decimal_mark(header.cells_of(rows, "count", "size"), "")
     header.locale.learn_date_order(header.cells_of(rows, "time"))

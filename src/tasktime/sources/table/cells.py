@@ -91,6 +91,12 @@ class Locale:
             raise Unreadable(f"must be a whole number{' of ' + units[0].upper() if units else ''}")
         return int(number)
 
+    def size(self, cell: str) -> float:
+        number, unit = self.amount(cell)
+        if unit and SECONDS_PER_UNIT.get(unit) != 1:
+            raise Unreadable("must be a number")
+        return float(number)
+
     def seconds(self, cell: str, unit: float | None) -> float | None:
         """`None` where neither the cell nor its column has a unit."""
         if clock := _CLOCK.fullmatch(cell):

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -45,7 +45,7 @@ _ALIASES = {
     "steps": "num_inference_steps num_steps",
     "num_frames": "frames video_length length",
 }
-FIELDS = (*SAMPLE_FIELDS, "started_at", "error", "reasoning_tokens", POSITION)
+FIELDS = (*SAMPLE_FIELDS, "error", "reasoning_tokens", POSITION)
 
 
 class Column(Struct, frozen=True):
@@ -82,14 +82,17 @@ def _names() -> dict[str, tuple[str, int, float | None]]:
 _KNOWN = _names()
 
 
-def score(titles: Sequence[str], chosen: Mapping[str, str]) -> int:
+def score(titles: Sequence[str], chosen: Mapping[str, str], sizes: Collection[str]) -> int:
     """How much a row looks like the header."""
-    theirs = {plain(title) for title in chosen.values() if title}
+    theirs = {plain(title) for title in (*chosen.values(), *sizes) if title}
     return len({name for name in map(plain, titles) if name in _KNOWN or name in theirs})
 
 
-def match(titles: Sequence[str], chosen: Mapping[str, str]) -> dict[str, Column]:
-    """`chosen` maps our names to the table's, as `--column` gives them. An empty one leaves the field unread."""
+def match(titles: Sequence[str], chosen: Mapping[str, str], sizes: Collection[str]) -> dict[str, Column]:
+    """`chosen` maps our names to the table's, as `--column` gives them. An empty one leaves the field unread.
+
+    A column may be both a size that a task type defines and an alias, as `batch_size` may. Each row's type decides.
+    """
     names = [plain(title) for title in titles]
     taken = {plain(title) for title in chosen.values()}
     columns: dict[str, Column] = {}
@@ -100,8 +103,13 @@ def match(titles: Sequence[str], chosen: Mapping[str, str]) -> dict[str, Column]
             columns[field] = Column(index, titles[index], field, rank > 0, unit)
         elif names[columns[field].index] == names[index]:
             raise InvalidInput("", f"two columns are named {titles[index].strip()!r}; rename or remove one")
+    for size in sizes:
+        if size not in FIELDS and plain(size) in names and plain(size) not in taken:
+            index = names.index(plain(size))
+            columns = {field: c for field, c in columns.items() if c.index != index or field in sizes}
+            columns[size] = Column(index, titles[index], size, False)
     for ours, theirs in chosen.items():
-        field, unit = target(ours)
+        field, unit = target(ours, sizes)
         columns.pop(field, None)
         if plain(theirs) in names and theirs:
             index = names.index(plain(theirs))
@@ -109,10 +117,12 @@ def match(titles: Sequence[str], chosen: Mapping[str, str]) -> dict[str, Column]
     return columns
 
 
-def target(ours: str) -> tuple[str, float | None]:
+def target(ours: str, sizes: Collection[str]) -> tuple[str, float | None]:
     """The field that the left side of `--column` names, and its unit."""
+    if ours in sizes:
+        return ours, None
     if plain(ours) not in _KNOWN:
-        close = difflib.get_close_matches(ours, FIELDS, n=1)
+        close = difflib.get_close_matches(ours, [*FIELDS, *sizes], n=1)
         hint = f"did you mean {close[0]}?" if close else "our name goes on the left, as in model=llm_name"
         raise InvalidInput("--column", f"{ours!r} is not one of our fields; {hint}")
     field, _, unit = _KNOWN[plain(ours)]

@@ -1,13 +1,14 @@
 """The input size of a chat request."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
-from tasktime.task_types.measuring.go_json import encoded_length
-from tasktime.task_types.measuring.images import image_pixels
+from tasktime.measuring.go_json import encoded_length
+from tasktime.measuring.images import image_size
 
 
-def measure_messages(arguments: Mapping[str, Any]) -> dict[str, int]:
+def measure_messages(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The workload fields that describe the input: text bytes, images and their pixels."""
     pixels: list[int] = []
     # A request to complete text has a `prompt` or an `input` in place of messages.
@@ -27,12 +28,12 @@ def _without_images(value: object, pixels: list[int]) -> object:
     if not isinstance(value, Mapping):
         return value
     if value.get("type") == "image":
-        pixels.append(image_pixels("messages.base64", value.get("base64")))
+        pixels.append(math.prod(image_size("messages.base64", value.get("base64"))))
         return {key: member for key, member in value.items() if key != "base64"}
     if value.get("type") == "image_url":
         image = value.get("image_url")
         url = image.get("url") if isinstance(image, Mapping) else image
         remote = isinstance(url, str) and not url.startswith("data:")
-        pixels.append(0 if remote else image_pixels("messages.image_url", url))
+        pixels.append(0 if remote else math.prod(image_size("messages.image_url", url)))
         return {key: member for key, member in value.items() if key != "image_url"}
     return {key: _without_images(member, pixels) for key, member in value.items()}

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NoReturn
 
+from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 
 MAX_DEPTH = 128
@@ -36,6 +37,13 @@ def parse(field: str, text: str | bytes) -> Any:
     except ValueError as error:
         raise InvalidInput(field, f"must be valid JSON ({error})") from None
     return value
+
+
+def integer(field: str, value: object, *, minimum: int = 0) -> int:
+    """Go takes no `1.0` for a whole number."""
+    if isinstance(value, float):
+        raise InvalidInput(field, "must be a whole number")
+    return checks.count(field, value, minimum=minimum)
 
 
 def too_deep(field: str) -> InvalidInput:

@@ -9,8 +9,8 @@ from tasktime.domain.errors import InvalidInput
 _FORMATS = "a base64 JPEG, PNG, GIF or WebP image"
 
 
-def image_pixels(field: str, encoded: object) -> int:
-    """Width × height of a base64 image or data URI. No pixel is decoded, whatever size it claims."""
+def image_size(field: str, encoded: object) -> tuple[int, int]:
+    """Width and height of a base64 image or data URI. No pixel is decoded, whatever size it claims."""
     if not isinstance(encoded, str):
         raise InvalidInput(field, f"must be {_FORMATS}")
     compact = "".join((encoded.partition(",")[2] if encoded.startswith("data:") else encoded).split())
@@ -21,7 +21,7 @@ def image_pixels(field: str, encoded: object) -> int:
         raise InvalidInput(field, f"must be {_FORMATS}; this one's header is unreadable") from None
     if not width or not height:
         raise InvalidInput(field, "must be an image whose sides are at least 1 pixel")
-    return width * height
+    return width, height
 
 
 def _size(data: bytes) -> tuple[int, int]:
