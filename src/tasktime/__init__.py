@@ -6,6 +6,7 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.workload import LlmWorkload, SdWorkload, VideoWorkload, Workload
 from tasktime.estimation.estimator import Estimator
+from tasktime.estimation.traffic import Traffic
 from tasktime.measuring.arguments import measure
 from tasktime.settings import Settings
 from tasktime.task_types.task_type import TaskType
@@ -25,6 +26,7 @@ __all__ = [
     "SdWorkload",
     "Settings",
     "TaskType",
+    "Traffic",
     "VideoWorkload",
     "WorkerSummary",
     "Workload",

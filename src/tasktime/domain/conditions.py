@@ -19,6 +19,15 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omi
     ] = None
     cached_tokens: Annotated[int | None, Meta(description="The part of the input that was reused from a cache")] = None
     model_switched: Annotated[bool | None, Meta(description="Whether the model must be loaded first")] = None
+    mean_in_flight: Annotated[
+        float | None, Meta(description="Mean number of other requests on the worker while this one ran, or so far")
+    ] = None
+    in_flight_growth: Annotated[
+        float | None, Meta(description="By how many requests a second in_flight was rising at the start")
+    ] = None
+    idle_seconds: Annotated[
+        float | None, Meta(description="How long the worker had been idle before it was given work again")
+    ] = None
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():

@@ -1,0 +1,240 @@
+"""Traffic: the conditions of each task, inferred from when tasks start and finish on each worker."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Collection
+from itertools import count
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from tasktime.domain import checks
+from tasktime.domain.conditions import Conditions, separated
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.identity import Model
+from tasktime.domain.workload import Workload
+from tasktime.estimation.tuning import TUNING
+
+MODELS_KEPT = 8
+CLOCK_SECONDS = 1e-3
+"""Starts closer than this count as this far apart."""
+
+
+def must_load(model_name: str, latest_models: Collection[str], in_flight: int | None) -> bool | None:
+    """Whether a task finds its model unloaded, given the models that its worker ran last.
+
+    Nobody knows for a worker's first task. A worker that is still busy runs models side by side, and is not
+    switching.
+    """
+    if not latest_models:
+        return None
+    return model_name not in latest_models and not in_flight
+
+
+class Mark(Struct, frozen=True, gc=False):
+    """What an `Activity` needs to be told of a task again when it ends."""
+
+    started_at: float
+    task_seconds: float
+    conditions: Conditions
+
+
+class Activity(Struct, omit_defaults=True, gc=False):
+    """What one worker is doing, in a fixed size. A *spell* lasts from an idle worker's first start to its last finish.
+
+    Time never runs backwards here: an earlier time counts as the latest one seen.
+    """
+
+    in_flight: int = 0
+    at: float | None = None
+    task_seconds: float = 0.0
+    """The time that all tasks of this spell have spent in flight, up to `at`."""
+    models: list[str] = []
+    """Those of this spell, or of the last one."""
+    idle_seconds: float | None = None
+    """The pause before this spell, until a task finishes: up to then, all may be waiting for the model to load."""
+    last_start: float = 0.0
+    finishes_since: int = 0
+    recent_rise: float = 0.0
+    """Starts less finishes over `recent_seconds`. Both fade with each start."""
+    recent_seconds: float = 0.0
+
+    def start(
+        self, model_name: str, at: float, cached_tokens: int | None = None, model_switched: bool | None = None
+    ) -> Mark:
+        if model_switched is None:
+            model_switched = must_load(model_name, self.models, self.in_flight)
+        paused_at, now = self.at, self._advance(at)
+        if self.in_flight:
+            fading = 1 - TUNING.short_memory
+            self.recent_rise = fading * self.recent_rise + 1 - self.finishes_since
+            self.recent_seconds = fading * self.recent_seconds + now - self.last_start
+        else:
+            self.idle_seconds = None if paused_at is None else now - paused_at
+            self.models, self.task_seconds, self.recent_rise, self.recent_seconds = [], 0.0, 0.0, 0.0
+        conditions = Conditions(
+            in_flight=self.in_flight,
+            cached_tokens=cached_tokens,
+            model_switched=model_switched,
+            in_flight_growth=max(self.recent_rise, 0.0) / max(self.recent_seconds, CLOCK_SECONDS),
+            idle_seconds=self.idle_seconds,
+        )
+        if model_name not in self.models:
+            self.models = [*self.models[1 - MODELS_KEPT :], model_name]
+        self.in_flight += 1
+        self.last_start, self.finishes_since = now, 0
+        return Mark(now, self.task_seconds, conditions)
+
+    def preview(self, model_name: str, at: float) -> Conditions:
+        """What a task would meet if it started."""
+        return replace(self).start(model_name, at).conditions
+
+    def so_far(self, mark: Mark, at: float) -> Conditions:
+        """The conditions of a running task, with the mean load that it has met."""
+        ahead = replace(self)
+        elapsed = ahead._advance(at) - mark.started_at
+        if elapsed <= 0:
+            return mark.conditions
+        others = (ahead.task_seconds - mark.task_seconds) / elapsed - 1
+        others = max(round(others, 4), 0.0)  # so that a task that ran alone met exactly nobody
+        # One that ended at the very moment when this one started was never in its way.
+        in_flight = mark.conditions.in_flight if others else 0
+        return replace(mark.conditions, in_flight=in_flight, mean_in_flight=others)
+
+    def finish(self, mark: Mark, at: float) -> Conditions:
+        conditions = self.so_far(mark, at)
+        self.drop(at)
+        return conditions
+
+    def drop(self, at: float) -> None:
+        """Stop counting a task, whether it finished or was lost."""
+        self._advance(at)
+        self.in_flight = max(self.in_flight - 1, 0)
+        self.finishes_since += 1
+        self.idle_seconds = 0.0
+
+    def _advance(self, at: float) -> float:
+        if self.at is not None:
+            at = max(at, self.at)
+            self.task_seconds += self.in_flight * (at - self.at)
+        self.at = at
+        return at
+
+
+class Run(Struct, frozen=True, gc=False):
+    """A task that `Traffic` has seen start."""
+
+    worker: str
+    number: int
+    mark: Mark
+
+    @property
+    def conditions(self) -> Conditions:
+        """As they were known at its start."""
+        return self.mark.conditions
+
+
+class _Worker(Struct):
+    activity: Activity = field(default_factory=Activity)
+    starts: OrderedDict[int, float] = field(default_factory=OrderedDict)
+    """When each run in flight started, by its number, oldest first."""
+
+
+class Traffic:
+    """Follows what runs on each worker, and says what each task meets there. It reads no clock.
+
+    >>> from tasktime import LlmWorkload, Model, Traffic
+    >>> traffic, model, job = Traffic(), Model("Qwen/Qwen3-8B"), LlmWorkload(input_tokens=600)
+    >>> first = traffic.start("box-1", model, job, at=0)
+    >>> traffic.start("box-1", model, job, at=3).conditions.in_flight
+    1
+    >>> traffic.finish(first, at=4).mean_in_flight
+    0.25
+
+    Times are seconds on any one clock. A run that has not finished after `forget_after_seconds` no longer counts
+    as load, and beyond `max_workers` the worker that has started nothing for longest is forgotten. It may be
+    shared between threads.
+    """
+
+    def __init__(self, *, forget_after_seconds: float = 7200, max_workers: int = 100_000) -> None:
+        self._lifetime = checks.number("forget_after_seconds", forget_after_seconds)
+        self._max_workers = checks.count("max_workers", max_workers, minimum=1)
+        self._workers = OrderedDict[str, _Worker]()
+        self._numbers = count()
+        self._lock = threading.Lock()
+
+    def start(
+        self,
+        worker: str,
+        model: Model,
+        workload: Workload,
+        *,
+        at: float,
+        cached_tokens: int | None = None,
+        model_switched: bool | None = None,
+    ) -> Run:
+        """Note that a task starts. What is stated here stands; a switch that is not stated is inferred."""
+        worker, name, at = checks.name("worker", worker), _name_of(model), _time(at)
+        _, stated = separated(workload, Conditions(cached_tokens=cached_tokens, model_switched=model_switched))
+        with self._lock:
+            state = self._workers[worker] = self._current(worker, at)
+            self._workers.move_to_end(worker)
+            if len(self._workers) > self._max_workers:
+                self._workers.popitem(last=False)
+            mark = state.activity.start(name, at, stated.cached_tokens, stated.model_switched)
+            run = Run(worker, next(self._numbers), mark)
+            state.starts[run.number] = mark.started_at
+            return run
+
+    def preview(self, worker: str, model: Model, *, at: float) -> Conditions:
+        """What a task would meet on that worker, without starting it."""
+        worker, name, at = checks.name("worker", worker), _name_of(model), _time(at)
+        with self._lock:
+            return self._current(worker, at).activity.preview(name, at)
+
+    def so_far(self, run: Run, *, at: float) -> Conditions:
+        """The conditions as they have turned out so far. Ask for the deadline again with these before giving up."""
+        at = _time(at)
+        with self._lock:
+            state = self._holding(run, at)
+            return state.activity.so_far(run.mark, at) if state else run.conditions
+
+    def finish(self, run: Run, *, at: float) -> Conditions:
+        """Note that a task has ended, in any way, and give its conditions as they turned out.
+
+        A run that was finished before, or forgotten, changes nothing and gives the conditions of its start.
+        """
+        at = _time(at)
+        with self._lock:
+            state = self._holding(run, at)
+            if state is None:
+                return run.conditions
+            del state.starts[run.number]
+            return state.activity.finish(run.mark, at)
+
+    def _holding(self, run: Run, at: float) -> _Worker | None:
+        if not isinstance(run, Run):
+            raise InvalidInput("run", "must be what Traffic.start returned")
+        state = self._current(run.worker, at)
+        return state if run.number in state.starts else None
+
+    def _current(self, worker: str, at: float) -> _Worker:
+        """The worker's state, less the runs that are too old to be still running."""
+        state = self._workers.get(worker) or _Worker()
+        while state.starts:
+            number, started_at = next(iter(state.starts.items()))
+            if started_at + self._lifetime >= at:
+                break
+            del state.starts[number]
+            state.activity.drop(started_at + self._lifetime)
+        return state
+
+
+def _name_of(model: Model) -> str:
+    if not isinstance(model, Model):
+        raise InvalidInput("model", 'must be a Model, such as Model("Qwen/Qwen3-8B")')
+    return model.name
+
+
+def _time(at: float) -> float:
+    return checks.number("at", at, allow_zero=True)
