@@ -1,8 +1,9 @@
-"""What a claim costs as the queue grows. Set BENCHMARK_DBS to two empty PostgreSQL URLs to measure there."""
+"""What a claim costs as the queue grows. Set BENCHMARK_DBS to three empty PostgreSQL URLs to measure there."""
 
 import os
 import random
 import tempfile
+import time
 from functools import partial
 
 from benchmarks.tables import Target, show_targets
@@ -10,43 +11,69 @@ from benchmarks.workloads import best_of, seconds_of
 from tasktime import Gpu, LlmWorkload, Model
 from tasktime.estimation.engine import Engine
 from tasktime.scheduling import transitions
-from tasktime.scheduling.task import Moment, Offer, Order
+from tasktime.scheduling.runs import priced
+from tasktime.scheduling.task import Capability, Moment, Offer, Order
 from tasktime.settings import Settings
 from tasktime.storage import schema
 from tasktime.storage.database import Database
+from tasktime.storage.planner import Planner
 from tasktime.storage.queue import TaskQueue
-from tasktime.storage.task_rows import row_of
+from tasktime.storage.task_rows import TaskRows
 
-CLAIMS = 40
+CLAIMS, GPU = 40, Gpu("many GPUs", 250)
 
 
-def _filled(location, length):
-    """Half the tasks are too large for the worker, and all of those outrank the rest."""
+def _filled(location, length, demands):
+    """About half the tasks are too large for the worker, and all of those outrank the rest."""
     database, engine, rng = Database(location), Engine(Settings()), random.Random(1)
     model, job = Model("m"), LlmWorkload(max_new_tokens=100)
     for first in range(0, length, 1000):
         with database.writing() as writing:
-            now, rows = Moment(database.time(writing.connection)), []
+            now, tasks, rows = Moment(database.time(writing.connection)), TaskRows(writing.connection), []
             for number in range(first, first + 1000):
-                vram = rng.choice([8, 16, 24, 48, 80, 80])
-                fee, group = rng.getrandbits(200 if vram > 24 else 60), f"g{number // 2}"
+                vram = rng.choice(demands)
+                fee, group = rng.getrandbits(200 if vram > GPU.vram else 60), f"g{number // 2}"
                 order = Order(task_id=f"t{number}", model=model, workload=job, fee=fee, min_vram=vram, group_id=group)
-                quote = engine.quote(order.question(), fee)
-                rows.append(row_of(transitions.create(order, quote, now, engine.settings), number))
+                rows.append(tasks.row_of(transitions.create(priced(engine, order), now, engine.settings), number))
+                tasks.demands.add(order.demand(), (rows[-1]["place"], number))
             writing.connection.execute(schema.tasks.insert(), rows)
-    return TaskQueue(database, lambda: engine)
+            writing.update_head(last_task=first + 1000)
+    queue = TaskQueue(database, lambda: engine)
+    return queue, Planner(queue, lambda: engine)
 
 
 def _claim(queue):
     for number in range(CLAIMS):
-        task, _ = queue.claim(Offer(worker=f"w{number % 8}", gpu=Gpu("RTX 4090", 24), request_id=os.urandom(8).hex()))
+        task, _ = queue.claim(
+            Offer(worker=f"w{number % 8}", capability=Capability(GPU), request_id=os.urandom(8).hex())
+        )
         assert task
 
 
+def _ask(queue, planner, length):
+    """The mean cost of a task's finish time over 2.5 s of asking, so that making the plan again is counted."""
+    rng, asked, began = random.Random(1), 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - began) < 2.5:
+        with queue.reading() as view:
+            task = view.tasks.get(f"t{rng.randrange(length)}")
+        planner.forecasts([task], view.now)
+        asked += 1
+    return elapsed / asked
+
+
 def run():
+    few, many = [80, 160, 240, 480, 800], [*range(1, 251), *range(501, 751)]
+    shapes = (1000, few), (100_000, few), (1000, many)
     with tempfile.TemporaryDirectory() as folder:
-        locations = os.environ.get("BENCHMARK_DBS", "").split() or [f"{folder}/short.db", f"{folder}/long.db"]
-        queues = map(_filled, locations, (1000, 100_000))
-        short, long = best_of(7, *(partial(seconds_of, partial(_claim, queue)) for queue in queues))
-    print(f"A claim costs {1000 * short / CLAIMS:.2f} ms at 1,000 queued tasks.\n")
-    return show_targets([Target("claim at 100,000 queued tasks / at 1,000", long / short, 2)])
+        locations = os.environ.get("BENCHMARK_DBS", "").split() or [f"{folder}/{number}.db" for number in range(3)]
+        fleets = [_filled(location, *shape) for location, shape in zip(locations, shapes, strict=True)]
+        short, long, varied = best_of(7, *(partial(seconds_of, partial(_claim, queue)) for queue, _ in fleets))
+        asks = best_of(3, partial(_ask, *fleets[0], 1000), partial(_ask, *fleets[1], 100_000))
+    print(f"At 1,000 tasks a claim costs {1000 * short / CLAIMS:.2f} ms, and a finish time {1000 * asks[0]:.2f} ms.\n")
+    return show_targets(
+        [
+            Target("claim at 100,000 queued tasks / at 1,000", long / short, 2),
+            Target("claim among 500 distinct VRAM demands / among 5", varied / short, 3),
+            Target("a task's finish time at 100,000 queued tasks / at 1,000", asks[1] / asks[0], 2),
+        ]
+    )

@@ -1,6 +1,7 @@
 """Learn how long AI tasks take on each GPU; get estimates, queue priorities and deadlines."""
 
-from tasktime.domain.answers import Basis, Deadline, Estimate, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.answers import Basis, Deadline, Estimate, Placement, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
@@ -13,6 +14,7 @@ from tasktime.task_types.task_type import TaskType
 
 __all__ = [
     "Basis",
+    "Candidate",
     "Conditions",
     "Deadline",
     "Estimate",
@@ -21,6 +23,7 @@ __all__ = [
     "InvalidInput",
     "LlmWorkload",
     "Model",
+    "Placement",
     "Quote",
     "RecordSummary",
     "SdWorkload",

@@ -16,7 +16,7 @@ from tasktime.sources.defaults import Endpoint
 
 PREFIX = "TASKTIME_"
 FILE_NAME = "tasktime.toml"
-TOKENS = ("token", "read_token", "worker_token")
+TOKENS = ("token", "read_token", "worker_token", "report_token")
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -28,7 +28,10 @@ class Options(Struct, frozen=True, kw_only=True):
     workers: Annotated[int, Meta(description="Server processes", ge=1, le=256)] = 1
     token: Annotated[str | None, Meta(description="Allows everything")] = None
     read_token: Annotated[str | None, Meta(description="Allows whatever changes nothing")] = None
-    worker_token: Annotated[str | None, Meta(description="Allows claim, start, score, upload and fail")] = None
+    worker_token: Annotated[str | None, Meta(description="Allows claim, start, heartbeat, score, upload and fail")] = (
+        None
+    )
+    report_token: Annotated[str | None, Meta(description="Allows all but create, validate and cancel")] = None
     max_body_bytes: Annotated[int, Meta(description="Largest request body, also once unpacked", ge=1)] = 32 * 2**20
     max_batch_samples: Annotated[int, Meta(description="Most samples in one request", ge=1)] = 10_000
     task_retention_seconds: Annotated[float, Meta(description="How long finished tasks are kept", ge=0)] = 604_800
@@ -49,7 +52,7 @@ class Options(Struct, frozen=True, kw_only=True):
         if tokens and not self.token:
             raise InvalidInput("token", f"must be set as well, or {min(tokens)} would protect nothing")
         if len(set(tokens.values())) < len(tokens):
-            raise InvalidInput("token", "token, read_token and worker_token must all differ")
+            raise InvalidInput("token", f"{', '.join(TOKENS)} must all differ")
 
     def __repr__(self) -> str:
         return "Options(…)"  # it holds secrets

@@ -43,6 +43,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = 10
     default_max_new_tokens: Annotated[int, Meta(description="Output assumed for a job with no budget")] = 256
     base_vram: Annotated[int, Meta(description="GB of VRAM that weigh 1 in a priority")] = 8
+    priority_doubling_seconds: Annotated[
+        float | None, Meta(description="A waiting task's place in the order doubles this often; no ageing if unset")
+    ] = None
     warmup_samples: Annotated[int, Meta(description="Samples after which a record is ready")] = 10
     task_types: Annotated[
         Sequence[TaskType], Meta(description="Your own task types, and sizes and terms to add to built-in ones")
@@ -83,6 +86,10 @@ class Settings(Struct, frozen=True, kw_only=True):
             raise InvalidInput("max_worker_slowdown", "must be at least 1, which gives every worker the same deadline")
         if self.timeout_multiplier is not None:
             self._check_number("timeout_multiplier")
+        if self.priority_doubling_seconds is not None:
+            self._check_number("priority_doubling_seconds")
+            if self.priority_doubling_seconds < 0.001:
+                raise InvalidInput("priority_doubling_seconds", "must be at least 0.001")
         if self.min_timeout_seconds > self.max_timeout_seconds:
             limit = f"max_timeout_seconds ({self.max_timeout_seconds:g})"
             raise InvalidInput("min_timeout_seconds", f"must not exceed {limit}")

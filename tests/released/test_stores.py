@@ -72,3 +72,12 @@ def test_the_open_tasks_of_a_released_store_can_be_carried_on(dump, db, serve):
     assert server.learned() == learned + 5
     assert all(task["ended_at"] for task in server.get("/v2/tasks"))
     assert server.http.post("/v2/tasks/failed/cancel").status_code == 409
+
+
+@pytest.mark.parametrize("dump", WITH_EVERY_STATUS, ids=lambda path: path.stem)
+def test_commands_that_only_read_leave_the_schema_alone_and_say_how_to_migrate(dump, db, tasktime):
+    for command in (["records"], ["workers"], ["export"], ["estimate", "--model", "qwen"], ["records"]):
+        run = tasktime(*command, "--db", db)
+        assert run.status == 0 and "older schema 0001" in run.err and "tasktime migrate" in run.err
+    assert "has schema 0002" in tasktime("migrate", "--db", db).out
+    assert tasktime("records", "--db", db) == (0, run.out, "")

@@ -4,17 +4,23 @@ import hashlib
 import json
 
 from tasktime import Gpu, LlmWorkload, Model, Settings
+from tasktime.domain.sample import Sample
+from tasktime.domain.workload import SdWorkload
 from tasktime.estimation.engine import Engine
 from tasktime.scheduling import transitions
-from tasktime.scheduling.task import Offer, Order
+from tasktime.scheduling.task import Capability, Offer, Order
+from tasktime.scheduling.transitions import Report
 from tasktime.scheduling.uploads import Upload
 from tasktime.storage import log
 from tasktime.storage.database import Database
+from tasktime.storage.planner import Planner
 from tasktime.storage.queue import TaskQueue
+from tasktime.storage.stored_settings import adopt
 
 GPU = Gpu("RTX 4090", 24)
 MODEL = Model("qwen")
 JOB = LlmWorkload(input_tokens=100, max_new_tokens=50)
+IMAGE = SdWorkload(num_images=1)
 RESULT = json.dumps({"usage": {"completion_tokens": 42}}).encode()
 
 
@@ -26,7 +32,9 @@ class Fleet:
     def __init__(self, db, **settings):
         self.database, self.now = Database(db), 1_800_000_000.0
         self.engine = Engine(Settings(**settings))
+        adopt(self.database, settings)
         self.queue = TaskQueue(self.database, lambda: self.engine, clock=lambda _: self.now)
+        self.planner = Planner(self.queue, lambda: self.engine)
 
     def wait(self, seconds, *, sweep=True):
         """Let time pass with the service up."""
@@ -46,14 +54,17 @@ class Fleet:
 
     def start(self, task_id="t", worker="w", gpu=GPU, loaded=("qwen",), **more):
         loaded = None if loaded is None else frozenset(loaded)
-        return self.queue.start(task_id, Offer(worker=worker, gpu=gpu, loaded_models=loaded, **more))[0]
+        return self.queue.start(
+            task_id, Offer(worker=worker, capability=Capability(gpu), loaded_models=loaded, **more)
+        )[0]
 
-    def claim(self, worker="w", gpu=GPU, **more):
-        task, _ = self.queue.claim(Offer(worker=worker, gpu=gpu, **more))
+    def claim(self, worker="w", gpu=GPU, models=None, **more):
+        capability = Capability(gpu, models=models and frozenset(models))
+        task, _ = self.queue.claim(Offer(worker=worker, capability=capability, **more))
         return task and task.order.task_id
 
-    def score(self, task_id="t", content=RESULT, dtype=None):
-        return self._do(task_id, transitions.score, self.engine.settings, sha(content), dtype)
+    def score(self, task_id="t", content=RESULT, dtype=None, attempt=None):
+        return self._do(task_id, transitions.score, self.engine.settings, Report(attempt, sha(content), dtype))
 
     def validate(self, task_id="t", outcome="valid"):
         return self._do(task_id, transitions.validate, self.engine.settings, outcome)
@@ -61,11 +72,14 @@ class Fleet:
     def upload(self, task_id="t", content=RESULT):
         return self._do(task_id, transitions.upload, Upload.of(content))
 
-    def finish(self, task_id="t", tokens=42):
-        return self._do(task_id, transitions.finish, None, None, tokens)
+    def finish(self, task_id="t", tokens=42, attempt=None):
+        return self._do(task_id, transitions.finish, Report(attempt, completion_tokens=tokens))
 
-    def fail(self, task_id="t"):
-        return self._do(task_id, transitions.fail)
+    def fail(self, task_id="t", attempt=None):
+        return self._do(task_id, transitions.fail, self.engine.settings, attempt)
+
+    def heartbeat(self, task_id="t", attempt=None, progress=None):
+        return self._do(task_id, transitions.heartbeat, attempt, progress)
 
     def cancel(self, task_id="t"):
         return self._do(task_id, transitions.cancel)
@@ -77,8 +91,17 @@ class Fleet:
         return self.score(task_id, content)
 
     def get(self, task_id="t"):
-        with self.queue.reading() as (rows, _):
-            return rows.get(task_id)
+        with self.queue.reading() as view:
+            return view.tasks.get(task_id)
+
+    def forecast(self, task_id="t"):
+        with self.queue.reading() as view:
+            task = view.tasks.get(task_id)
+        return self.planner.forecasts([task], view.now)[0]
+
+    def teach(self, seconds, workload=IMAGE, gpu=GPU, worker=None):
+        for _ in range(12):
+            self.engine.learn(Sample(model=MODEL, workload=workload, gpu=gpu, duration_seconds=seconds, worker=worker))
 
     def log(self):
         return list(log.in_learning_order(self.database))

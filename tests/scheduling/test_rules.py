@@ -7,21 +7,8 @@ from tasktime import Gpu, InvalidInput, Model, SdWorkload, VideoWorkload
 from tasktime.domain.errors import Conflict, NotFound
 from tasktime.domain.workload import with_output
 from tasktime.scheduling.task import Moment
-from tests.scheduling.harness import GPU, JOB, MODEL, Fleet
+from tests.scheduling.harness import GPU, JOB, MODEL
 from tests.support.engines import facade
-
-
-@pytest.fixture
-def make(db):
-    fleets = []
-    yield lambda **settings: fleets.append(Fleet(db, **settings)) or fleets[-1]
-    for made in fleets:
-        made.database.close()
-
-
-@pytest.fixture
-def fleet(make):
-    return make()
 
 
 def test_an_llm_sample_runs_from_start_to_score_and_comes_with_the_upload(fleet):
@@ -140,7 +127,7 @@ def test_the_queue_runs_by_exact_priority_then_by_age(fleet):
     fees = {"small": 10**6, "older": 2**255, "newer": 2**255, "a hair more": 2**255 + 100, "free": 0}
     for task_id, fee in fees.items():
         fleet.create(task_id, fee=fee)
-    with fleet.queue.reading() as (rows, _):
+    with fleet.queue.reading() as (rows, *_):
         assert rows.queued_priorities() == (5, [fleet.get(name).priority for name in ("a hair more", "newer", "free")])
     assert [fleet.claim() for _ in range(6)] == ["a hair more", "older", "newer", "small", "free", None]
 
@@ -202,7 +189,7 @@ def test_watching_only_counts_a_late_task_and_lets_it_run_to_the_maximum(make):
     assert fleet.finish("slow").overran
     fleet.wait(6701)
     assert [(s.timed_out, s.duration_seconds) for s in fleet.log()] == [(False, 500), (True, 7200)]
-    with fleet.queue.reading() as (rows, _):
+    with fleet.queue.reading() as (rows, *_):
         assert rows.outcomes() == {"overran": 2, "succeeded": 1, "execution_timeout": 1}
 
 

@@ -5,27 +5,37 @@ import pytest
 
 from tests.support.server import SAMPLE
 
-TOKENS = {"token": "full-secret", "read_token": "read-secret", "worker_token": "worker-secret"}
+TOKENS = {
+    "token": "full-secret",
+    "read_token": "read-secret",
+    "worker_token": "worker-secret",
+    "report_token": "report-secret",
+}
 PUBLIC = [f"GET /v2/models/{kind}/execution-time" for kind in ("llm", "sd", "video", "speech", "embedding")]
 PUBLIC += ["GET /v2/tasks/queued/priority", "GET /healthz", "GET /readyz"]
-READ = [f"POST /v2/{name}" for name in ("estimates", "quotes", "deadlines")]
+READ = [f"POST /v2/{name}" for name in ("estimates", "quotes", "deadlines", "rankings", "schedules")]
 READ += [
     f"GET /{name}"
     for name in "v2/task-types v2/records v2/workers v2/tasks v2/tasks/{task_id} metrics openapi.json".split()
 ]
 PAGES = [f"GET /{name}" for name in ("", "record", "workers", "queue", "calculator")]
 WORK = ["POST /v2/tasks/claim"] + [
-    f"POST /v2/tasks/{{task_id}}/{verb}" for verb in ("start", "score", "result", "fail")
+    f"POST /v2/tasks/{{task_id}}/{verb}" for verb in ("start", "heartbeat", "score", "result", "fail")
 ]
-FULL = ["POST /v2/samples", "POST /v2/tasks", "POST /v1/traces"]
-FULL += [f"POST /v2/tasks/{{task_id}}/{verb}" for verb in ("validate", "finish", "cancel")]
+REPORT = ["POST /v2/samples", "POST /v1/traces", "POST /v2/tasks/{task_id}/finish"]
+FULL = ["POST /v2/tasks", *(f"POST /v2/tasks/{{task_id}}/{verb}" for verb in ("validate", "cancel"))]
 
 
 def test_every_route_against_every_token(serve):
     server = serve(**TOKENS)
     paths = server.http.get("/openapi.json").json()["paths"]
-    assert {f"{m.upper()} {path}" for path in paths for m in paths[path]} == {*PUBLIC, *READ, *WORK, *FULL}
-    opens = {"full-secret": READ + PAGES + WORK + FULL, "read-secret": READ + PAGES, "worker-secret": WORK}
+    assert {f"{m.upper()} {path}" for path in paths for m in paths[path]} == {*PUBLIC, *READ, *WORK, *REPORT, *FULL}
+    opens = {
+        "full-secret": READ + PAGES + WORK + REPORT + FULL,
+        "report-secret": READ + WORK + REPORT,
+        "read-secret": READ + PAGES,
+        "worker-secret": WORK,
+    }
     with httpx.Client(base_url=server.url) as http:
         for token in [None, "wrong", "full-secre", *opens]:
             for route in PUBLIC + opens["full-secret"]:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from tasktime.cli import backtest, estimate, export, forget, import_, probe, records, serve, workers
+from tasktime.cli import backtest, estimate, export, forget, import_, migrate, probe, records, serve, workers
 from tasktime.cli.flags import as_flag
 from tasktime.cli.output import tell
 from tasktime.domain.errors import InvalidInput, Unavailable
@@ -28,6 +28,7 @@ app.command()(workers.workers)
 app.command()(export.export)
 app.command()(forget.forget)
 app.command()(serve.serve)
+app.command()(migrate.migrate)
 
 
 def _show_version(asked: bool) -> None:

@@ -9,7 +9,7 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
 from tasktime.settings import Settings
-from tasktime.storage import replica, stored_settings
+from tasktime.storage import replica, schema, stored_settings
 from tasktime.storage.database import Database, exists
 from tasktime.storage.forgetting import Selection
 from tasktime.storage.importing import add_history
@@ -17,11 +17,17 @@ from tasktime.storage.importing import add_history
 
 @contextmanager
 def existing(config: Config) -> Iterator[Database]:
+    """The store as it is. Older replicas may be using it, so an older schema is left alone."""
     if not exists(config.options.db):
         raise InvalidInput(
             "db", f"there is no store at {config.options.db}; name yours, or make one with tasktime import"
         )
-    with closing(Database(config.options.db)) as database:
+    with closing(Database(config.options.db, migrate=False)) as database:
+        if database.revision != schema.REVISION:
+            tell(
+                f"{database.name} has the older schema {database.revision}, and is left so. "
+                "Once no older server uses it, bring it up to date with tasktime migrate."
+            )
         yield database
 
 
@@ -29,7 +35,7 @@ def settings(config: Config) -> Settings:
     """The store's settings, if there is a store, with the given ones laid over them."""
     if not exists(config.options.db):
         return Settings(**config.settings)
-    with existing(config) as database:
+    with closing(Database(config.options.db, migrate=False)) as database:
         wanted = stored_settings.settings_of(head := database.head(), config.settings)
         with database.reading() as connection:
             stored_settings.check_followable(connection, head, wanted)

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from tasktime.codec.flat import gpu_fields, model_fields, read_model, require_gpu, workload_fields
 from tasktime.domain.answers import Basis, Quote, RecordSummary
-from tasktime.scheduling.task import Moment, Status, TaskState
+from tasktime.scheduling.task import Attempt, Moment, Status, TaskState
 from tasktime.task_types.builtin import BUILT_IN
 from tasktime.task_types.definition import Definition
 from tasktime.task_types.terms import product_text
@@ -30,6 +30,8 @@ class QuoteData(Struct, frozen=True, kw_only=True):
     vram_weight: float
     priority: str
     basis: Basis
+    starts_in_seconds: float | None = None
+    finishes_in_seconds: float | None = None
 
     @classmethod
     def of(cls, quote: Quote) -> Self:
@@ -109,10 +111,11 @@ class TaskFields(_ModelData, Generic[Big], frozen=True, kw_only=True):
     task_id: str
     status: Status
     reason: str | None
-    """Why it was aborted: `cancelled`, or `queue_`, `execution_`, `validation_` or `upload_timeout`."""
+    """Why it was aborted: `cancelled`, `lease_expired`, or the stage that ran out, as in `queue_timeout`."""
     workload: dict[str, int | bool]
     """The fields of `LlmWorkload`, `SdWorkload` or `VideoWorkload`. Every other size is in `sizes`."""
     fee: Big
+    """0 where none was given."""
     priority: Big
     estimated_seconds: float
     vram_weight: float
@@ -137,11 +140,20 @@ class TaskFields(_ModelData, Generic[Big], frozen=True, kw_only=True):
     model_switched: bool | None = None
     timeout_seconds: int | None = None
     remaining_seconds: float | None = None
+    starts_in_seconds: float | None = None
+    finishes_in_seconds: float | None = None
+    """Both are `None` once it has ended, and while no known worker can take it."""
+    progress: float | None = None
+    lease_seconds: float | None = None
+    attempt: int = 1
+    """The attempt in hand, or the one that it is queued for."""
+    max_attempts: int = 1
+    attempts: tuple[Attempt, ...] = ()
 
 
 class TaskData(TaskFields[str], frozen=True, kw_only=True):
     @classmethod
-    def of(cls, task: TaskState, now: Moment) -> Self:
+    def of(cls, task: TaskState, now: Moment, starts_in: float | None, finishes_in: float | None) -> Self:
         order, run = task.order, task.run
         running: dict[str, Any] = {}
         if run:
@@ -149,6 +161,8 @@ class TaskData(TaskFields[str], frozen=True, kw_only=True):
                 "worker": run.worker,
                 "started_at": run.started.wall,
                 "model_switched": run.model_switched,
+                "progress": run.progress,
+                "lease_seconds": run.lease_seconds,
                 "timeout_seconds": run.timeout_seconds,
                 "remaining_seconds": run.remaining_seconds(now) if task.status == "started" else None,
             }
@@ -159,7 +173,7 @@ class TaskData(TaskFields[str], frozen=True, kw_only=True):
             reason=task.reason,
             workload=workload_fields(replace(order.workload, extra_sizes=())),
             sizes=dict(order.workload.extra_sizes),
-            fee=str(order.fee),
+            fee=str(order.fee or 0),
             priority=str(task.priority),
             estimated_seconds=task.estimated_seconds,
             vram_weight=task.vram_weight,
@@ -174,6 +188,11 @@ class TaskData(TaskFields[str], frozen=True, kw_only=True):
             duration_seconds=task.duration_seconds,
             overran=task.overran,
             sampled=task.sampled,
+            starts_in_seconds=starts_in,
+            finishes_in_seconds=finishes_in,
+            attempt=task.attempt,
+            max_attempts=order.max_attempts,
+            attempts=task.attempts(),
             **model_fields(order.model),
             **gpu_fields(run.gpu if run else order.gpu),
             **running,

@@ -1,7 +1,7 @@
 """The flat field names that HTTP bodies, table columns and flags share."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from tasktime.domain.conditions import DESCRIBED
@@ -9,7 +9,7 @@ from tasktime.task_types.registry import TaskTypes
 
 Fields = Mapping[str, Any]
 """Input as it arrives. An absent field and `None` mean the same."""
-FieldType = Literal["text", "count", "size", "seconds", "flag", "time", "json", "fee", "names"]
+FieldType = Literal["text", "count", "size", "seconds", "flag", "time", "json", "fee", "names", "objects"]
 STATUSES = ("success", "failed", "timeout")
 
 
@@ -18,6 +18,8 @@ class Field:
     type: FieldType
     help: str
     choices: tuple[str, ...] = ()
+    members: Mapping[str, "Field"] = field(default_factory=dict)
+    """The fields of each of an array's objects."""
 
 
 MODEL_FIELDS = {

@@ -50,6 +50,18 @@ class Quote(Struct, frozen=True, kw_only=True):
     vram_weight: float
     priority: int
     basis: Basis
+    starts_in_seconds: float | None = None
+    finishes_in_seconds: float | None = None
+    """Both are for the service's queue as it stands, and `None` where no known worker could take the job."""
+
+
+class Placement(Struct, frozen=True, kw_only=True):
+    """When a job would start and finish on one worker, at its typical length."""
+
+    worker: str
+    starts_in_seconds: float
+    finishes_in_seconds: float
+    basis: Basis
 
 
 class Deadline(Struct, frozen=True, kw_only=True):

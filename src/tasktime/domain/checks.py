@@ -40,6 +40,14 @@ def number(field: str, value: object, *, allow_zero: bool = False) -> float:
     return value
 
 
+def up_to(field: str, value: object, most: float) -> float:
+    """A number from 0 to `most`."""
+    checked = number(field, value, allow_zero=True)
+    if checked > most:
+        raise InvalidInput(field, f"must be from 0 to {most:g}")
+    return checked
+
+
 def size(field: str, value: object) -> float:
     """A number from zero up to 2 ** 64. A whole one is kept whole, as it is shown."""
     checked = number(field, value, allow_zero=True)

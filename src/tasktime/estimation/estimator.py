@@ -1,12 +1,16 @@
 """`Estimator`: the library's face of the engine."""
 
+from collections.abc import Sequence
+
 from tasktime.domain import checks
-from tasktime.domain.answers import Deadline, Estimate, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.answers import Deadline, Estimate, Placement, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model, as_executed
 from tasktime.domain.question import Query, Question
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import Workload
+from tasktime.estimation import ranking
 from tasktime.estimation.engine import Engine
 from tasktime.settings import Settings
 
@@ -122,6 +126,17 @@ class Estimator:
     ) -> Deadline:
         """How long to wait for the job on that GPU before giving up on it."""
         return self._engine.deadline(Question(model, workload, gpu, min_vram, worker, conditions or UNKNOWN))
+
+    def rank(self, model: Model, workload: Workload, candidates: Sequence[Candidate]) -> list[Placement]:
+        """When the job would start and finish on each candidate, soonest finish first.
+
+        A guess, which is an answer whose basis is a cold start, goes ahead only where it looks clearly better.
+        """
+        return ranking.rank(self._engine, model, workload, candidates)
+
+    def schedule(self, jobs: Sequence[tuple[Model, Workload]], candidates: Sequence[Candidate]) -> list[Placement]:
+        """A worker for each job, in order, where each worker takes one job at a time."""
+        return ranking.schedule(self._engine, jobs, candidates)
 
     def coefficients(
         self, task_type: str, model: Model, *, gpu: Gpu | None = None, min_vram: int | None = None

@@ -5,14 +5,17 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.workload import FIELDS, Workload
+from tasktime.estimation.traffic import Mark
 
 Status = Literal["queued", "started", "score_ready", "validated", "succeeded", "failed", "invalidated", "aborted"]
 TERMINAL: frozenset[Status] = frozenset({"succeeded", "failed", "invalidated", "aborted"})
 
 _TAIL = 6  # of the log-logistic law: an overdue task is expected to need about 12% more of its time so far
+_TELLING_PROGRESS = 0.25  # from here on, a task's own pace says all, and its estimate nothing
 
 
 class Moment(Struct, frozen=True):
@@ -27,21 +30,35 @@ class Moment(Struct, frozen=True):
         return self.wall - self.downtime
 
 
+class Demand(Struct, frozen=True):
+    """All that decides which workers can take a task. With no `gpu_name`, `vram` is a minimum."""
+
+    task_type: str
+    model: str
+    gpu_name: str
+    vram: int
+
+    def fits(self, gpu: Gpu) -> bool:
+        return (gpu.name, gpu.vram) == (self.gpu_name, self.vram) if self.gpu_name else gpu.vram >= self.vram
+
+
 class Order(Struct, frozen=True, kw_only=True):
     """What the caller asked for."""
 
     task_id: str
     model: Model
     workload: Workload
-    fee: int
+    fee: int | None
     gpu: Gpu | None = None
     min_vram: int | None = None
     group_id: str | None = None
     required_models: tuple[str, ...] = ()
     reference: str | None = None
+    max_attempts: int = 1
 
-    def fits(self, gpu: Gpu) -> bool:
-        return gpu == self.gpu if self.gpu else gpu.vram >= (self.min_vram or 0)
+    def demand(self) -> Demand:
+        gpu_name, vram = (self.gpu.name, self.gpu.vram) if self.gpu else ("", self.min_vram or 0)
+        return Demand(self.workload.task_type, self.model.name, gpu_name, vram)
 
     def question(self) -> Question:
         return Question(self.model, self.workload, self.gpu, self.min_vram)
@@ -50,20 +67,32 @@ class Order(Struct, frozen=True, kw_only=True):
         return frozenset(self.required_models or (self.model.name,))
 
 
+class Capability(Struct, frozen=True):
+    """What a worker will take."""
+
+    gpu: Gpu
+    task_types: frozenset[str] = frozenset(FIELDS)
+    """A worker that does not say was written when there were only these."""
+    models: frozenset[str] | None = None
+
+    def takes(self, demand: Demand) -> bool:
+        has_model = self.models is None or demand.model in self.models
+        return has_model and demand.task_type in self.task_types and demand.fits(self.gpu)
+
+
 class Offer(Struct, frozen=True, kw_only=True):
     """A worker that is ready to start a task."""
 
     worker: str
-    gpu: Gpu
+    capability: Capability
     loaded_models: frozenset[str] | None = None
     model_switched: bool | None = None
+    lease_seconds: float | None = None
     request_id: str | None = None
-    task_types: frozenset[str] = frozenset(FIELDS)
-    """What it can run. A worker that does not say was written when there were only these."""
 
 
 class Run(Struct, frozen=True, kw_only=True):
-    """What was fixed when the task started."""
+    """The attempt in hand."""
 
     worker: str
     gpu: Gpu
@@ -74,13 +103,40 @@ class Run(Struct, frozen=True, kw_only=True):
     limit_seconds: float
     """When the task is stopped: its timeout, or `max_timeout_seconds` where deadlines are only watched."""
     request_id: str | None = None
+    mark: Mark | None = None
+    """Its place in its worker's traffic."""
+    conditions: Conditions = UNKNOWN
+    """As they turned out, once the worker is done with it."""
+    lease_seconds: float | None = None
+    heard_after_seconds: float = 0.0
+    """When the last heartbeat came, on the uptime clock and from the start."""
+    progress: float | None = None
+    progress_after_seconds: float = 0.0
+
+    @property
+    def lease_ends(self) -> float:
+        return self.started.uptime + self.heard_after_seconds + (self.lease_seconds or math.inf)
 
     def remaining_seconds(self, now: Moment) -> float:
         """The median time still to go, given that the task has lasted this long. It never reaches zero early."""
-        elapsed = max(now.wall - self.started.wall, 0)
-        scale = max(elapsed, self.expected_seconds, 1e-9)
-        total = scale * math.pow((self.expected_seconds / scale) ** _TAIL + 2 * (elapsed / scale) ** _TAIL, 1 / _TAIL)
+        elapsed, expected = max(now.wall - self.started.wall, 0), self.expected_seconds
+        if self.progress:
+            trust = min(self.progress / _TELLING_PROGRESS, 1)
+            expected = math.pow(expected, 1 - trust) * math.pow(self.progress_after_seconds / self.progress, trust)
+        scale = max(elapsed, expected, 1e-9)
+        total = scale * math.pow((expected / scale) ** _TAIL + 2 * (elapsed / scale) ** _TAIL, 1 / _TAIL)
         return max(min(total - elapsed, self.started.uptime + self.limit_seconds - now.uptime), 0)
+
+
+class Attempt(Struct, frozen=True, kw_only=True):
+    """One worker's go at a task. Times are Unix seconds."""
+
+    attempt: int
+    worker: str
+    started_at: float
+    ended_at: float | None
+    outcome: str | None
+    """`failed`, `execution_timeout`, `lease_expired`, or for the last one the task's status. `None` while it runs."""
 
 
 class TaskState(Struct, frozen=True, kw_only=True):
@@ -92,7 +148,11 @@ class TaskState(Struct, frozen=True, kw_only=True):
     priority: int
     due: float | None
     """The one current deadline, on the `Moment.uptime` clock."""
+    exact_seconds: float | None = None
+    """The estimate without a quote's floor of 1 s."""
     run: Run | None = None
+    earlier: tuple[Attempt, ...] = ()
+    """The attempts after which it went back to the queue."""
     overran: bool = False
     score: str | None = None
     execution_dtype: str | None = None
@@ -112,3 +172,20 @@ class TaskState(Struct, frozen=True, kw_only=True):
     @property
     def duration_seconds(self) -> float | None:
         return self.scored.wall - self.run.started.wall if self.scored and self.run else None
+
+    @property
+    def attempt(self) -> int:
+        """The number of the attempt in hand, or of the one that the task is queued for."""
+        return len(self.earlier) + 1
+
+    def attempts(self) -> tuple[Attempt, ...]:
+        if self.run is None:
+            return self.earlier
+        latest = Attempt(
+            attempt=self.attempt,
+            worker=self.run.worker,
+            started_at=self.run.started.wall,
+            ended_at=self.scored.wall if self.scored else self.ended_at,
+            outcome=None if self.status == "started" else self.reason or self.status,
+        )
+        return *self.earlier, latest

@@ -3,7 +3,8 @@
     queued → started → score_ready → validated → succeeded
 
 Image and video tasks, and duplicates, need no upload and go from `score_ready` to `succeeded`. Any open task
-may be `aborted`; a started one may have `failed`; a scored one may be `invalidated`.
+may be `aborted`; a started one may have `failed`; a scored one may be `invalidated`. A started task that
+fails, times out or loses its lease goes back to `queued` while it has attempts left.
 
 Each transition returns a `Step`. One that the status forbids raises `Conflict`, and one that repeats the last
 call returns the task as it is.
@@ -15,13 +16,12 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tasktime.domain.answers import Quote
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Conflict, InvalidInput
 from tasktime.domain.identity import as_executed
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import LlmWorkload, with_output
-from tasktime.scheduling.task import TERMINAL, Moment, Offer, Order, Run, Status, TaskState
+from tasktime.scheduling.task import TERMINAL, Moment, Offer, Run, Status, TaskState
 from tasktime.scheduling.uploads import Upload
 from tasktime.settings import Settings
 
@@ -37,31 +37,39 @@ _TIMEOUT_REASONS: dict[Status, str] = {
 }
 
 
+class Report(Struct, frozen=True):
+    """What a worker says when it is done."""
+
+    attempt: int | None = None
+    score: str | None = None
+    execution_dtype: str | None = None
+    completion_tokens: int | None = None
+
+
 class Step(Struct, frozen=True):
     """The task after a transition, and what it teaches. The two must be stored together."""
 
     task: TaskState
     sample: Sample | None = None
 
+    @property
+    def outcome(self) -> str | None:
+        """How the task's latest attempt stands."""
+        attempts = self.task.attempts()
+        return attempts[-1].outcome if attempts else None
 
-def create(order: Order, quote: Quote, now: Moment, settings: Settings) -> TaskState:
-    return TaskState(
-        order=order,
-        status="queued",
-        created_at=now.wall,
-        estimated_seconds=quote.estimated_seconds,
-        vram_weight=quote.vram_weight,
-        priority=quote.priority,
-        due=now.uptime + settings.queue_timeout_seconds,
-    )
+    def under(self, conditions: Conditions) -> "Step":
+        """The step that ended a run, with the conditions that the run met."""
+        task = (
+            self.task
+            if self.task.run is None
+            else replace(self.task, run=replace(self.task.run, conditions=conditions))
+        )
+        return Step(task, self.sample and replace(self.sample, conditions=conditions))
 
 
-def switches_model(order: Order, offer: Offer, previous: frozenset[str] | None, policy: str) -> bool | None:
-    """`previous` holds the models of the worker's last task, and stands in where it names none. `None` is unknown."""
-    loaded = previous if offer.loaded_models is None else offer.loaded_models
-    if offer.model_switched is not None or loaded is None:
-        return offer.model_switched
-    return order.models() != loaded if policy == "relay" else not order.models() <= loaded
+def create(priced: TaskState, now: Moment, settings: Settings) -> TaskState:
+    return replace(priced, created_at=now.wall, due=now.uptime + settings.queue_timeout_seconds)
 
 
 def once(task: TaskState, request_id: str | None, transition: Callable[[], Step]) -> Step:
@@ -74,21 +82,43 @@ def once(task: TaskState, request_id: str | None, transition: Callable[[], Step]
     return Step(replace(step.task, request_ids=(*task.request_ids, request_id)), step.sample)
 
 
+def may_start(task: TaskState, offer: Offer) -> bool:
+    """False where this very start was the last call."""
+    gpu = offer.capability.gpu
+    if _repeats(task, f"start {gpu!r} {offer.worker}", "queued"):
+        return False
+    if not task.order.demand().fits(gpu):
+        raise Conflict(f"the task needs {task.order.gpu or f'{task.order.min_vram} GB of VRAM'}, not {gpu}")
+    return True
+
+
 def start(task: TaskState, run: Run) -> Step:
-    call = f"start {run.gpu!r} {run.worker}"
-    if _repeats(task, call, "queued"):
-        return Step(task)
-    if not task.order.fits(run.gpu):
-        raise Conflict(f"the task needs {task.order.gpu or f'{task.order.min_vram} GB of VRAM'}, not {run.gpu}")
-    return Step(_moved(task, call, "started", run.started, due=run.timeout_seconds, run=run))
+    return extend(replace(task, status="started", last_call=f"start {run.gpu!r} {run.worker}"), run)
 
 
-def score(task: TaskState, now: Moment, settings: Settings, score: str, execution_dtype: str | None) -> Step:
-    call = f"score {score} {execution_dtype}"
+def extend(task: TaskState, run: Run) -> Step:
+    """Give a started task this run. It is due at the end of its lease or of its time, whichever comes first."""
+    allowed = run.limit_seconds if task.overran else run.timeout_seconds
+    return Step(replace(task, run=run, due=min(run.started.uptime + allowed, run.lease_ends), version=task.version + 1))
+
+
+def heartbeat(task: TaskState, now: Moment, attempt: int | None, progress: float | None) -> Step:
+    _fence(task, attempt)
+    _require(task, "heartbeat", "started")
+    assert task.run
+    run = replace(task.run, heard_after_seconds=now.uptime - task.run.started.uptime)
+    if progress is not None and progress != run.progress:
+        run = replace(run, progress=progress, progress_after_seconds=max(now.wall - run.started.wall, 0))
+    return extend(task, run)
+
+
+def score(task: TaskState, now: Moment, settings: Settings, report: Report) -> Step:
+    _fence(task, report.attempt)
+    call = f"score {report.score} {report.execution_dtype}"
     if _repeats(task, call, "started"):
         return Step(task)
-    due = settings.validation_timeout_seconds
-    return Step(_moved(task, call, "score_ready", now, due, score=score, execution_dtype=execution_dtype, scored=now))
+    done = {"score": report.score, "execution_dtype": report.execution_dtype, "scored": now}
+    return Step(_moved(task, call, "score_ready", now, settings.validation_timeout_seconds, **done))
 
 
 def validate(task: TaskState, now: Moment, settings: Settings, outcome: Validation) -> Step:
@@ -115,13 +145,17 @@ def upload(task: TaskState, now: Moment, result: Upload) -> Step:
     return _sampled(_moved(task, call, "succeeded", now, completion_tokens=tokens), tokens)
 
 
-def finish(task: TaskState, now: Moment, score: str | None, execution_dtype: str | None, tokens: int | None) -> Step:
+def finish(task: TaskState, now: Moment, report: Report) -> Step:
     """Score, validation and result at once, from a caller that trusts the worker."""
-    call = f"finish {score} {execution_dtype} {tokens}"
+    _fence(task, report.attempt)
+    call, tokens = (
+        f"finish {report.score} {report.execution_dtype} {report.completion_tokens}",
+        report.completion_tokens,
+    )
     if _repeats(task, call, "started"):
         return Step(task)
-    done = {"score": score, "execution_dtype": execution_dtype, "scored": now, "completion_tokens": tokens}
-    return _sampled(_moved(task, call, "succeeded", now, None, **done), tokens)
+    done = {"score": report.score, "execution_dtype": report.execution_dtype, "scored": now}
+    return _sampled(_moved(task, call, "succeeded", now, completion_tokens=tokens, due=None, **done), tokens)
 
 
 def share_tokens(duplicate: TaskState, tokens: int) -> Step:
@@ -131,8 +165,13 @@ def share_tokens(duplicate: TaskState, tokens: int) -> Step:
     return _sampled(replace(duplicate, awaits_tokens=False, version=duplicate.version + 1), tokens)
 
 
-def fail(task: TaskState, now: Moment) -> Step:
-    return Step(task if _repeats(task, "fail", "started") else _moved(task, "fail", "failed", now))
+def fail(task: TaskState, now: Moment, settings: Settings, attempt: int | None = None) -> Step:
+    call = "fail" if attempt is None else f"fail {attempt}"
+    if task.last_call == call:
+        return Step(task)
+    _fence(task, attempt)
+    _require(task, "fail", "started")
+    return Step(_or_again(_moved(task, call, "failed", now), now, settings))
 
 
 def cancel(task: TaskState, now: Moment) -> Step:
@@ -141,20 +180,39 @@ def cancel(task: TaskState, now: Moment) -> Step:
     return Step(_moved(task, "cancel", "aborted", now, reason="cancelled"))
 
 
-def expire(task: TaskState, now: Moment) -> Step:
+def expire(task: TaskState, now: Moment, settings: Settings) -> Step:
     """Apply the task's deadline if it has passed. Run this before every other transition."""
     if task.due is None or now.uptime <= task.due:
         return Step(task)
-    run = task.run if task.status == "started" else None
-    if run and now.uptime <= (limit := run.started.uptime + run.limit_seconds):
-        return Step(replace(task, overran=True, due=limit, version=task.version + 1))
-    reason = _TIMEOUT_REASONS[task.status]
-    aborted = _moved(task, "expire", "aborted", now, reason=reason, overran=task.overran or bool(run))
-    if run is None or _interrupted(run, now):
-        return Step(aborted)
-    return Step(
-        aborted, _sample(task, run, run.limit_seconds, now, None, timed_out=True) if run.limit_seconds else None
+    if task.status != "started" or (run := task.run) is None:
+        return Step(_moved(task, "expire", "aborted", now, reason=_TIMEOUT_REASONS[task.status]))
+    limit = run.started.uptime + run.limit_seconds
+    if run.lease_ends < min(now.uptime, limit):  # the worker is gone, which says nothing of how long the task takes
+        return Step(_or_again(_moved(task, "expire", "aborted", now, reason="lease_expired"), now, settings))
+    if now.uptime <= limit:
+        return extend(replace(task, overran=True), run)
+    after = _or_again(_moved(task, "expire", "aborted", now, reason="execution_timeout", overran=True), now, settings)
+    if _interrupted(run, now) or not run.limit_seconds:
+        return Step(after)
+    return Step(after, _sample(task, run, run.limit_seconds, now, None, timed_out=True))
+
+
+def _or_again(ended: TaskState, now: Moment, settings: Settings) -> TaskState:
+    """Back to the queue, in its old place, if it has attempts left."""
+    if ended.attempt >= ended.order.max_attempts:
+        return ended
+    due, earlier = now.uptime + settings.queue_timeout_seconds, ended.attempts()
+    return replace(
+        ended, status="queued", due=due, earlier=earlier, run=None, overran=False, reason=None, ended_at=None
     )
+
+
+def _fence(task: TaskState, attempt: int | None) -> None:
+    """A worker that is late must not end, or teach for, the one that came after it."""
+    if attempt is None and task.attempt > 1:
+        raise Conflict(f"the task is at attempt {task.attempt}, so the call must say which attempt it is about")
+    if attempt is not None and attempt != task.attempt:
+        raise Conflict(f"attempt {attempt} is not the current one; the task is at attempt {task.attempt}")
 
 
 def _needs_result(task: TaskState) -> bool:
@@ -169,10 +227,14 @@ def _interrupted(run: Run, end: Moment) -> bool:
 def _repeats(task: TaskState, call: str, *allowed: Status) -> bool:
     if task.last_call == call:
         return True
+    _require(task, call.split()[0], *allowed)
+    return False
+
+
+def _require(task: TaskState, verb: str, *allowed: Status) -> None:
     if task.status not in allowed:
         status = f"{task.status} ({task.reason})" if task.reason else task.status
-        raise Conflict(f"the task is {status}; to {call.split()[0]} it, it must be {' or '.join(allowed)}")
-    return False
+        raise Conflict(f"the task is {status}; to {verb} it, it must be {' or '.join(allowed)}")
 
 
 def _moved(
@@ -204,7 +266,10 @@ def _sample(task: TaskState, run: Run, seconds: float, at: Moment, tokens: int |
         gpu=run.gpu,
         duration_seconds=seconds,
         timed_out=timed_out,
-        conditions=Conditions(model_switched=run.model_switched),
+        conditions=run.conditions if run.mark else Conditions(model_switched=run.model_switched),
+        estimated_seconds=run.expected_seconds,
+        timeout_seconds=run.timeout_seconds,
+        started_at=round(run.started.wall, 6),
         worker=run.worker,
         min_vram=task.order.min_vram or 0,
         finished_at=round(at.wall, 6),

@@ -11,18 +11,20 @@ from litestar.connection import ASGIConnection
 from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
 from litestar.handlers import BaseRouteHandler
 
-from tasktime.config import Options
+from tasktime.config import TOKENS, Options
 
 COOKIE = "tasktime_dashboard"
 
 
 class Access(Enum):
-    """Each value names the lesser token that also opens the route."""
+    """Each value names the tokens that open the route."""
 
-    PUBLIC = "public"
-    READ = "read_token"
-    WORK = "worker_token"
-    FULL = "token"
+    PUBLIC = ()
+    PAGE = ("token", "read_token")
+    READ = ("token", "read_token", "report_token")
+    WORK = ("token", "worker_token", "report_token")
+    REPORT = ("token", "report_token")
+    FULL = ("token",)
 
 
 def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler, options: Options) -> None:
@@ -38,18 +40,17 @@ def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHand
         held = _signed_in_as(connection.cookies.get(COOKIE, ""), options)
     if held is None:
         raise NotAuthorizedException("send the header Authorization: Bearer TOKEN")
-    if held not in (Access.FULL, access):
-        raise PermissionDeniedException(f"the {held.value.replace('_', ' ')} does not allow this call")
+    if held not in access.value:
+        raise PermissionDeniedException(f"the {held.replace('_', ' ')} does not allow this call")
 
 
-def token_named(presented: str, options: Options) -> Access | None:
+def token_named(presented: str, options: Options) -> str | None:
     """Every token is compared, as a digest, so that the time taken tells nothing of any."""
     digest = hashlib.sha256(presented.encode("utf-8", "replace")).digest()
     matches = [
-        access
-        for access in (Access.FULL, Access.READ, Access.WORK)
-        if (token := getattr(options, access.value))
-        and hmac.compare_digest(digest, hashlib.sha256(token.encode()).digest())
+        name
+        for name in TOKENS
+        if (token := getattr(options, name)) and hmac.compare_digest(digest, hashlib.sha256(token.encode()).digest())
     ]
     return matches[0] if matches else None
 
@@ -66,10 +67,10 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def _signed_in_as(cookie: str, options: Options) -> Access | None:
+def _signed_in_as(cookie: str, options: Options) -> str | None:
     presented = cookie.encode("utf-8", "replace")
     cookies = [cookie_for(token).encode() for token in (options.token, options.read_token) if token]
-    return Access.READ if sum(hmac.compare_digest(presented, cookie) for cookie in cookies) else None
+    return "read_token" if sum(hmac.compare_digest(presented, cookie) for cookie in cookies) else None
 
 
 def _require_local(connection: ASGIConnection[Any, Any, Any, Any]) -> None:

@@ -1,5 +1,8 @@
 """The ASGI application, put together."""
 
+import signal
+import threading
+from functools import partial
 from typing import Any
 
 from litestar import Litestar
@@ -12,7 +15,7 @@ from tasktime.config import Config
 from tasktime.service import access
 from tasktime.service.front import Front
 from tasktime.service.replies import on_error
-from tasktime.service.routes import dashboard, estimation, operations, tasks, traces
+from tasktime.service.routes import dashboard, estimation, operations, placements, queue, tasks, traces
 from tasktime.service.runtime import Runtime
 
 
@@ -24,14 +27,34 @@ def create_app(config: Config) -> Front:
         access.guard(connection, handler, config.options)
 
     app = Litestar(
-        [*estimation.ROUTES, *tasks.ROUTES, *traces.ROUTES, *operations.ROUTES, *dashboard.ROUTES],
+        [
+            *estimation.ROUTES,
+            *placements.ROUTES,
+            *tasks.ROUTES,
+            *queue.ROUTES,
+            *traces.ROUTES,
+            *operations.ROUTES,
+            *dashboard.ROUTES,
+        ],
         guards=[guard],
         exception_handlers={Exception: on_error, HTTPException: on_error},
         state=State({"runtime": runtime, "trace_feed": traces.TraceFeed(runtime)}),
-        on_startup=[runtime.start],
+        on_startup=[runtime.start, lambda: _end_waits_on_signals(runtime)],
         on_shutdown=[runtime.stop],
         request_max_body_size=None,  # `read_bytes` has the limit, since it applies after unpacking too
         openapi_config=None,
         logging_config=None,
     )
     return Front(app, runtime)
+
+
+def _end_waits_on_signals(runtime: Runtime) -> None:
+    """The server stops only once every request is answered, and does not tell the application that it is stopping."""
+    for number in (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ():
+        signal.signal(number, partial(_stop_waiting, runtime, signal.getsignal(number)))
+
+
+def _stop_waiting(runtime: Runtime, previous: object, number: int, frame: object) -> None:
+    runtime.waiting.stop()
+    if callable(previous):
+        previous(number, frame)

@@ -18,6 +18,8 @@ _PREFLIGHT = [
     (b"access-control-allow-headers", b"*"),
     (b"access-control-max-age", b"86400"),
 ]
+_CLIENT_LEFT = 499
+"""In the metrics, a request whose client hung up first."""
 QUEUE_SUMMARY_PATH = "/v2/tasks/queued/priority"
 
 
@@ -49,14 +51,15 @@ class Front:
 
     async def _route(self, scope: Any, receive: Any, send: Any, began: float) -> None:
         status, headers = 500, scope["headers"]
+        left = False
         unread = any(
             name == b"transfer-encoding" or (name == b"content-length" and value != b"0") for name, value in headers
         )
 
         async def read() -> Any:
-            nonlocal unread
+            nonlocal unread, left
             message = await receive()
-            unread = message.get("more_body", False)
+            unread, left = message.get("more_body", False), message["type"] == "http.disconnect"
             return message
 
         async def watch(message: Any) -> None:
@@ -73,4 +76,4 @@ class Front:
         try:
             await self.app(scope, read, watch)
         finally:
-            self.runtime.pacing.record(scope.get("path_template", "unknown"), status, began)
+            self.runtime.pacing.record(scope.get("path_template", "unknown"), _CLIENT_LEFT if left else status, began)

@@ -16,10 +16,12 @@ from tasktime.domain.answers import RecordSummary
 from tasktime.domain.errors import Unavailable
 from tasktime.service.pacing import BUCKET_SECONDS
 from tasktime.service.runtime import Runtime
+from tasktime.storage.task_rows import TaskFilter
 
-OUTCOMES = (
-    "succeeded failed invalidated cancelled queue_timeout execution_timeout validation_timeout upload_timeout"
-).split()
+OUTCOMES = """
+    succeeded failed invalidated cancelled lease_expired
+    queue_timeout execution_timeout validation_timeout upload_timeout
+""".split()
 _RECORDS_A_PIECE = 100
 _RECORD_GAUGES: dict[str, tuple[str, Callable[[RecordSummary], float | None]]] = {
     "samples": ("Finished tasks that the record has learned from.", lambda record: record.samples),
@@ -76,9 +78,11 @@ def _process(runtime: Runtime) -> Iterator[Metric]:
 def _tasks(runtime: Runtime) -> Iterator[Metric]:
     if not runtime.database_up:
         return
-    with suppress(Unavailable), runtime.queue.reading() as (rows, _):
-        yield GaugeMetricFamily("tasktime_queue_depth", "Tasks waiting for a worker.", rows.count("queued"))
-        yield GaugeMetricFamily("tasktime_running_tasks", "Tasks started and not yet scored.", rows.count("started"))
+    with suppress(Unavailable), runtime.queue.reading() as (rows, *_):
+        yield GaugeMetricFamily("tasktime_queue_depth", "Tasks waiting for a worker.", rows.count(TaskFilter("queued")))
+        yield GaugeMetricFamily(
+            "tasktime_running_tasks", "Tasks started and not yet scored.", rows.count(TaskFilter("started"))
+        )
         totals = rows.outcomes()
         ended = CounterMetricFamily("tasktime_tasks", "Tasks ended, in the whole store.", labels=["outcome"])
         for outcome in OUTCOMES:
@@ -86,6 +90,8 @@ def _tasks(runtime: Runtime) -> Iterator[Metric]:
         yield ended
         overran = "Tasks that outlasted their execution deadline, enforced or not."
         yield CounterMetricFamily("tasktime_overran_tasks", overran, totals.get("overran", 0))
+        retried = "Attempts after which a task went back to the queue."
+        yield CounterMetricFamily("tasktime_retried_attempts", retried, totals.get("retried", 0))
 
 
 def _learned(runtime: Runtime) -> Iterator[Metric]:

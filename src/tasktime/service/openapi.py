@@ -26,9 +26,10 @@ _SCHEMAS: dict[FieldType, Json] = {
     "time": {"anyOf": [{"type": "string", "format": "date-time"}, {"type": "number", "minimum": 0}]},
     "json": {},
     "fee": {"anyOf": [{"type": "string", "pattern": "^[0-9]{1,78}$"}, {"type": "integer", "minimum": 0}]},
+    "objects": {"type": "array"},
     "names": {"type": "array", "items": {"type": "string"}},
 }
-_REQUIRED = ("task_type", "fee", "outcome")
+_REQUIRED = ("task_type", "outcome", "candidates", "jobs")
 _REF = "#/components/schemas/{name}"
 
 
@@ -74,14 +75,12 @@ def _operation(
         "responses": {"200": _content("success", replies), **errors},
     }
     if access is not Access.PUBLIC:
-        tokens = " or ".join(dict.fromkeys(f"TASKTIME_{each.value.upper()}" for each in (Access.FULL, access)))
+        tokens = " or ".join(f"TASKTIME_{name.upper()}" for name in access.value)
         operation |= {"security": [{"token": []}], "description": f"Needs {tokens}, where a token is set."}
     if "{task_id}" in path:
         operation["parameters"].append({"name": "task_id", "in": "path", "required": True, "schema": _SCHEMAS["text"]})
     if "body" in opt:
-        body = _object(
-            {name: _schema(field) for name, field in for_task_types(opt["body"], task_types).items()}, _REQUIRED
-        )
+        body = _body(opt["body"], task_types)
         schema = {"anyOf": [body, {"type": "array", "items": body}]} if opt.get("or_array") else body
         operation["requestBody"] = _content("", {"application/json": schema})
     elif opt.get("raw_body"):
@@ -119,6 +118,13 @@ def _parameters(fields: Mapping[str, Field], required: str = "") -> list[Json]:
         }
         for name, field in fields.items()
     ]
+
+
+def _body(fields: Mapping[str, Field], task_types: TaskTypes) -> Json:
+    properties = {}
+    for name, field in for_task_types(fields, task_types).items():
+        properties[name] = _schema(field) | ({"items": _body(field.members, task_types)} if field.members else {})
+    return _object(properties, _REQUIRED)
 
 
 def _schema(field: Field) -> Json:

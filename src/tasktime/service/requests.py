@@ -16,6 +16,7 @@ from tasktime.domain.errors import InvalidInput, did_you_mean
 from tasktime.measuring import go_json
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.runtime import Runtime
+from tasktime.service.waiting import LONGEST_WAIT_SECONDS
 from tasktime.task_types.registry import TaskTypes
 
 T = TypeVar("T")
@@ -129,6 +130,23 @@ def typed_query(query: Mapping[str, str], known: Mapping[str, Field]) -> dict[st
     return {
         name: readers[known[name].type](query, name) if known[name].type in readers else query[name] for name in names
     }
+
+
+def read_choice(name: str, value: object, field: Field) -> Any:
+    if value not in field.choices:
+        raise InvalidInput(name, f"must be one of {', '.join(field.choices)}")
+    return value
+
+
+def wait_seconds(fields: Fields) -> float:
+    given = fields.get("wait_seconds")
+    return 0 if given is None else checks.up_to("wait_seconds", given, LONGEST_WAIT_SECONDS)
+
+
+async def hang_up(request: AnyRequest) -> None:
+    """Returns once the client has gone."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
 
 
 class Page(NamedTuple):

@@ -7,14 +7,17 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from tasktime.codec.answers import Receipt
+from tasktime.codec.answers import Receipt, TaskData
 from tasktime.config import Config
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
+from tasktime.scheduling.task import Moment, TaskState
 from tasktime.service.pacing import Pacing
+from tasktime.service.waiting import Waiting
 from tasktime.storage import forgetting, log
 from tasktime.storage.database import Database
+from tasktime.storage.planner import Planner
 from tasktime.storage.queue import TaskQueue
 from tasktime.storage.replica import Replica
 
@@ -36,7 +39,9 @@ class Runtime:
         self.replica = Replica(self.database, config.settings, self.pacing.give_way)
         with suppress(log.DamagedEntry):  # it starts, is not ready, and logs why from the background
             self.replica.catch_up(self.database.head())
-        self.queue = TaskQueue(self.database, lambda: self.engine, on_append=self._await_entry)
+        self.queue = TaskQueue(self.database, lambda: self.engine, on_append=self._await_entry, on_news=self._notify)
+        self.planner, self.waiting = Planner(self.queue, lambda: self.engine), Waiting(self.queue)
+        self._last_task = 0
         self.database_up = True
         self.last_entry = self.replica.entry
         self.current_at = time.monotonic()
@@ -50,7 +55,8 @@ class Runtime:
     def engine(self) -> Engine:
         return self.replica.engine
 
-    def start(self) -> None:
+    async def start(self) -> None:
+        self.waiting.start()
         self._every(FOLLOW_SECONDS, self._follow, self._news)
         self._every(SWEEP_SECONDS, self.queue.sweep)
         self._every(REMOVE_TASKS_SECONDS, lambda: self.queue.remove_ended(self.options.task_retention_seconds))
@@ -58,6 +64,7 @@ class Runtime:
             self._every(RETAIN_SECONDS, lambda: forgetting.retain(self.database, kept))
 
     def stop(self) -> None:
+        self.waiting.stop()
         self._stopping.set()
         self._news.set()
         for thread in self._threads:
@@ -79,6 +86,14 @@ class Runtime:
         self._await_entry(writing.head.last_entry)
         return Receipt(accepted, len(samples) - accepted)
 
+    def shown(self, tasks: list[TaskState], now: Moment) -> list[TaskData]:
+        """Tasks as callers see them, each with when it should start and finish."""
+        forecasts = self.planner.forecasts(tasks, now)
+        return [TaskData.of(task, now, *forecast) for task, forecast in zip(tasks, forecasts, strict=True)]
+
+    def _notify(self) -> None:
+        self.waiting.notify()
+
     def _await_entry(self, entry: int) -> None:
         """A process that is far behind, as during an import, does not make its writers wait."""
         self._news.set()
@@ -94,6 +109,9 @@ class Runtime:
             self.database_up = False
             raise
         self.database_up, self.last_entry = True, head.last_entry
+        if head.last_task != self._last_task:
+            self._last_task = head.last_task
+            self.waiting.notify()
         self.replica.catch_up(head)
         with self._progress:
             self.current_at = asked_at

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ class Head(NamedTuple):
     """Entries up to here are learned in order of `finished_at`, later ones in log order."""
     settings: str
     last_task: int
+    """Raised by each change in the queue, which is how other replicas hear of it. A new task takes it as its number."""
     alive_at: float
     downtime: float
 
@@ -61,9 +62,13 @@ class Writing:
 
 
 class Database:
-    """An open store at the newest schema. Whatever keeps the database from working raises `Unavailable`."""
+    """An open store. Whatever keeps the database from working raises `Unavailable`.
 
-    def __init__(self, location: str) -> None:
+    With `migrate` off, an older schema is left as it is, for the older replicas that may be using it. The log, the
+    snapshots and the settings can be used all the same, but not the queue.
+    """
+
+    def __init__(self, location: str, *, migrate: bool = True) -> None:
         self._url = _url(location)
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
         self.name = (self._url.database or "") if self.is_sqlite else _without_secrets(self._url)
@@ -71,7 +76,7 @@ class Database:
         # SQLite's own wait for its lock polls and is unfair, so this process's writers queue here.
         self._turn = threading.Lock()
         try:
-            self._migrate()
+            self.revision = self._open(migrate)
         except BaseException as error:
             self.close()
             if isinstance(error, Unavailable) and "not a database" in str(error):
@@ -105,9 +110,9 @@ class Database:
         finally:
             self._turn.release()
 
-    def head(self) -> Head:
-        with self.reading() as connection:
-            return Head(*connection.execute(_READ_HEAD).one())
+    def head(self, connection: sa.Connection | None = None) -> Head:
+        with nullcontext(connection) if connection else self.reading() as using:
+            return Head(*using.execute(_READ_HEAD).one())
 
     def time(self, connection: sa.Connection) -> float:
         """The store's own clock, so that replicas on hosts whose clocks differ agree on durations."""
@@ -144,10 +149,10 @@ class Database:
 
         return engine
 
-    def _migrate(self) -> None:
+    def _open(self, migrate: bool) -> str:
         with self.reading() as connection:
-            if self._revision(connection) == schema.REVISION:
-                return
+            if (revision := self._revision(connection)) and (revision == schema.REVISION or not migrate):
+                return revision
             from alembic import command
             from alembic.config import Config
 
@@ -160,6 +165,7 @@ class Database:
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             command.upgrade(config, "head")
             connection.commit()
+        return schema.REVISION
 
     def _revision(self, connection: sa.Connection) -> str | None:
         tables = set(sa.inspect(connection).get_table_names())

@@ -3,35 +3,42 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import sqlalchemy as sa
-from msgspec.structs import replace
 from sqlalchemy import exc
 
-from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Conflict, InvalidInput, NotFound
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
-from tasktime.scheduling import transitions
-from tasktime.scheduling.task import TERMINAL, Moment, Offer, Order, Run, TaskState
-from tasktime.scheduling.transitions import Step
-from tasktime.storage import log
-from tasktime.storage.database import Database, Writing
+from tasktime.scheduling import runs, transitions
+from tasktime.scheduling.task import Moment, Offer, Order, TaskState
+from tasktime.storage import log, schema
+from tasktime.storage.database import Database, Head
+from tasktime.storage.session import Session, Transition
 from tasktime.storage.stored_settings import check_defined
 from tasktime.storage.task_rows import TaskRows
+from tasktime.storage.worker_rows import WorkerRows
 
-HEARTBEAT_SECONDS = 0.4
-OUTAGE_SECONDS = 1.5
-"""A silence this long, from all replicas together, is downtime."""
-UNKNOWN_TASK = "no task has this id; finished tasks are removed after task_retention_seconds"
 _BATCH = 200
+_WORKERS_KEPT_SECONDS = 86_400
+"""Beyond the retention of their tasks."""
 
-Transition = Callable[[TaskState, Moment], Step]
 logger = logging.getLogger(__name__)
 
 
+class QueueView(NamedTuple):
+    """For reading, with no lock held."""
+
+    tasks: TaskRows
+    workers: WorkerRows
+    now: Moment
+    head: Head
+
+
 class TaskQueue:
-    """`engine` gives the current engine. `on_append` hears of the log's last entry after each new sample."""
+    """`engine` gives the current engine. After a commit, `on_append` hears of the log's last entry if there is a new
+    sample, and `on_news` hears if a task has changed its status."""
 
     def __init__(
         self,
@@ -39,43 +46,45 @@ class TaskQueue:
         engine: Callable[[], Engine],
         *,
         on_append: Callable[[int], None] = lambda entry: None,
+        on_news: Callable[[], None] = lambda: None,
         clock: Callable[[sa.Connection], float] | None = None,
     ) -> None:
-        self._database, self._engine, self._on_append = database, engine, on_append
+        self._database, self._engine, self._on_append, self._on_news = database, engine, on_append, on_news
         self._clock = clock or database.time
         self._stuck: set[str] = set()
 
     def create(self, order: Order) -> tuple[TaskState, Moment]:
-        engine = self._engine()
-        quote = engine.quote(order.question(), order.fee)
+        new = runs.priced(self._engine(), order)
         with self._session() as session:
             task = session.rows.get(order.task_id)
             if task is None:
                 check_defined(session.writing.head, [order.workload])
-                task = transitions.create(order, quote, session.now, engine.settings)
-                session.writing.update_head(last_task=session.writing.head.last_task + 1)
-                session.rows.insert(task, session.writing.head.last_task)
+                task = transitions.create(new, session.now, session.engine.settings)
+                session.rows.insert(task, session.writing.head.last_task + 1)
+                session.has_news = True
             elif task.order != order:
                 raise Conflict("another task has this task_id")
             return task, session.now
 
     def start(self, task_id: str, offer: Offer) -> tuple[TaskState, Moment]:
         with self._session() as session:
-            return self._start(session, session.current(task_id), offer), session.now
+            return session.start(session.current(task_id), offer), session.now
 
-    def claim(self, offer: Offer) -> tuple[TaskState | None, Moment]:
+    def claim(self, offer: Offer, wait_seconds: float = 0) -> tuple[TaskState | None, Moment]:
+        """This never waits. `wait_seconds` says for how long the worker will, if there is no task."""
         with self._session() as session:
             if task := session.rows.claimed_by(offer):
-                return session.apply(task, transitions.expire), session.now
-            while task := session.rows.best_for(offer):
-                if session.apply(task, transitions.expire) is task:
-                    return self._start(session, task, offer), session.now
+                return session.expire(task), session.now
+            while task := session.best_for(offer):
+                if session.expire(task) is task:
+                    return session.start(task, offer), session.now
+            session.note_idle(offer, wait_seconds)
             return None, session.now
 
     def advance(self, task_id: str, transition: Transition) -> tuple[TaskState, Moment]:
         with self._session() as session:
             before = session.current(task_id)
-            task = session.apply(before, transition)
+            task = session.move_deadline(session.apply(before, transition))
             if task is not before and task.status == "succeeded":
                 task = session.settle_group(task)
             return task, session.now
@@ -97,15 +106,18 @@ class TaskQueue:
             more = TaskRows(connection).any_ended_before(cutoff)
         while more:
             with self._session() as session:
+                busy = sa.select(schema.tasks.c.worker).where(schema.tasks.c.status == "started")
+                session.workers.remove_unseen_since(cutoff - _WORKERS_KEPT_SECONDS, but=busy)
                 more = session.rows.remove_ended_before(cutoff, 5 * _BATCH) == 5 * _BATCH
 
     @contextmanager
-    def reading(self) -> Iterator[tuple[TaskRows, Moment]]:
-        downtime = self._database.head().downtime
+    def reading(self) -> Iterator[QueueView]:
         with self._database.reading() as connection:
-            yield TaskRows(connection), Moment(self._clock(connection), downtime)
+            head = self._database.head(connection)
+            now = Moment(self._clock(connection), head.downtime)
+            yield QueueView(TaskRows(connection), WorkerRows(connection), now, head)
 
-    def _expire(self, session: "_Session", task_id: str) -> None:
+    def _expire(self, session: Session, task_id: str) -> None:
         try:
             session.current(task_id)
         except exc.SQLAlchemyError:
@@ -114,41 +126,20 @@ class TaskQueue:
             logger.exception("A task's deadline cannot be applied, and it is passed over", extra={"task_id": task_id})
             self._stuck.add(task_id)
 
-    def _start(self, session: "_Session", task: TaskState, offer: Offer) -> TaskState:
-        engine, order = self._engine(), task.order
-        settings = engine.settings
-        switched = transitions.switches_model(order, offer, session.rows.previous_models(offer.worker), settings.policy)
-        # Where nobody knows, allow time for a load, but do not learn the task as one.
-        conditions = Conditions(model_switched=switched is not False)
-        question = replace(order.question(), gpu=offer.gpu, worker=offer.worker, conditions=conditions)
-        deadline = engine.deadline(question)
-        run = Run(
-            worker=offer.worker,
-            gpu=offer.gpu,
-            started=session.now,
-            model_switched=bool(switched),
-            timeout_seconds=deadline.timeout_seconds,
-            expected_seconds=engine.estimate(question).typical_seconds,
-            limit_seconds=max(
-                deadline.timeout_seconds, 0 if settings.enforce_deadlines else settings.max_timeout_seconds
-            ),
-            request_id=offer.request_id,
-        )
-        started = session.apply(task, lambda task, _: transitions.start(task, run))
-        if started is not task:
-            session.rows.remember_models(offer.worker, order.models(), session.now.wall)
-        return started
-
     @contextmanager
-    def _session(self, *, announce: bool = True) -> Iterator["_Session"]:
+    def _session(self, *, announce: bool = True) -> Iterator[Session]:
         refusal = None
         with self._database.writing() as writing:
-            session = _Session(writing, self._clock(writing.connection))
+            session = Session(writing, self._clock(writing.connection), self._engine())
             try:
                 yield session
             except (Conflict, InvalidInput, NotFound) as error:
                 refusal = error  # an expiry that was applied on the way must still be committed
+            if session.has_news:
+                writing.update_head(last_task=writing.head.last_task + 1)
             appended = log.append(writing, self._with_room(session.samples)) if session.samples else 0
+        if session.has_news:
+            self._on_news()
         if appended and announce:
             self._on_append(writing.head.last_entry)
         if refusal:
@@ -165,52 +156,3 @@ class TaskQueue:
             else:
                 kept.append(sample)
         return kept
-
-
-class _Session:
-    """One locked transaction at one moment."""
-
-    def __init__(self, writing: Writing, wall: float) -> None:
-        silence = wall - writing.head.alive_at
-        if abs(silence) > HEARTBEAT_SECONDS:
-            # A clock that is set back is treated alike, so that deadlines keep their distance.
-            outage = silence if abs(silence) > OUTAGE_SECONDS and writing.head.alive_at else 0
-            writing.update_head(alive_at=wall, downtime=writing.head.downtime + outage)
-        self.writing, self.rows = writing, TaskRows(writing.connection)
-        self.now = Moment(wall, writing.head.downtime)
-        self.samples: list[Sample] = []
-
-    def current(self, task_id: str) -> TaskState:
-        if task := self.rows.get(task_id):
-            return self.apply(task, transitions.expire)
-        raise NotFound(UNKNOWN_TASK)
-
-    def apply(self, task: TaskState, transition: Transition) -> TaskState:
-        step = transition(task, self.now)
-        after = step.task
-        if after is task:
-            return task
-        self.rows.update(task, after)
-        if step.sample:
-            self.samples.append(step.sample)
-        if after.overran and not task.overran:
-            self.rows.count_outcome("overran")
-        if after.status in TERMINAL and task.status not in TERMINAL:
-            self.rows.count_outcome(after.reason or after.status)
-            if after.status == "succeeded" and not (after.sampled or after.awaits_tokens):
-                logger.warning(
-                    "A task succeeded but teaches nothing: it has no completion_tokens, or ran through an outage",
-                    extra={"task_id": task.order.task_id},
-                )
-        return after
-
-    def settle_group(self, task: TaskState) -> TaskState:
-        """Pass a verified result's token count to the duplicates of the same score, whichever came first."""
-        if not (task.order.group_id and task.score):
-            return task
-        twins = [twin for twin in self.rows.group(task.order.group_id) if twin.score == task.score]
-        tokens = next((twin.completion_tokens for twin in twins if twin.completion_tokens is not None), None)
-        if tokens is None:
-            return task
-        settled = [self.apply(twin, lambda twin, _: transitions.share_tokens(twin, tokens)) for twin in twins]
-        return next(twin for twin in settled if twin.order.task_id == task.order.task_id)

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = sa.MetaData()
 
@@ -72,8 +72,14 @@ tasks = sa.Table(
     sa.Column("ended_at", sa.Double),
     sa.Column("task_type", sa.Text, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
+    sa.Column("demand", sa.Text, nullable=False),
+    sa.Column("place", sa.Text, nullable=False),
+    sa.Column("reference", sa.Text),
     sa.Index("tasks_by_rank", "status", "rank", "number"),
-    sa.Index("tasks_by_demand", "status", "gpu_name", "vram", "rank", "number"),
+    sa.Index("tasks_by_demand", "status", "demand", "place", "number"),
+    sa.Index("tasks_by_place", "status", "place", "number"),
+    sa.Index("tasks_by_worker", "worker", "number"),
+    sa.Index("tasks_by_reference", "reference", "number"),
     sa.Index("tasks_by_number", "number"),
     sa.Index("tasks_by_group", "group_id", "worker"),
     sa.Index("tasks_by_request", "request_id"),
@@ -81,12 +87,26 @@ tasks = sa.Table(
     sa.Index("tasks_by_end", "ended_at"),
 )
 
-worker_models = sa.Table(
-    "worker_models",
+demands = sa.Table(
+    "demands",
+    metadata,
+    sa.Column("demand", sa.Text, primary_key=True),
+    sa.Column("task_type", sa.Text, nullable=False),
+    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("gpu_name", sa.Text, nullable=False),
+    sa.Column("vram", sa.Integer, nullable=False),
+    sa.Column("place", sa.Text, nullable=False),
+    sa.Column("number", sa.BigInteger, nullable=False),
+    sa.Index("demands_by_place", "place", "number"),
+)
+
+workers = sa.Table(
+    "workers",
     metadata,
     sa.Column("worker", sa.Text, primary_key=True),
-    sa.Column("models", sa.Text, nullable=False),
-    sa.Column("started_at", sa.Double, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("seen_at", sa.Double, nullable=False),
+    sa.Index("workers_by_time", "seen_at"),
 )
 
 task_outcomes = sa.Table(

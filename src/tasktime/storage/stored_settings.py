@@ -13,6 +13,7 @@ from tasktime.domain.workload import Workload
 from tasktime.settings import LOCAL_SETTINGS, Settings, task_types_of
 from tasktime.storage.database import Database, Head
 from tasktime.storage.schema import samples, tasks
+from tasktime.storage.task_rows import TaskRows
 from tasktime.task_types.registry import TaskTypes
 from tasktime.task_types.task_type import as_tables, read_task_types
 
@@ -21,18 +22,18 @@ logger = logging.getLogger(__name__)
 
 def settings_of(head: Head, given: Mapping[str, Any]) -> Settings:
     """The store's settings, with `given` laid over them. Task types are laid over one by one."""
-    stored = msgspec.json.decode(head.settings)
-    if unknown := stored.keys() - set(Settings.__struct_fields__):
-        raise InvalidInput("db", f"holds the setting {min(unknown)!r} of a newer release. Upgrade tasktime")
+    stored = _shared(stored_settings(head))
     defined = given.get("task_types", {})
-    tables = stored.get("task_types", {}) | (
-        defined if isinstance(defined, dict) else as_tables(read_task_types(defined))
-    )
+    tables = stored["task_types"] | (defined if isinstance(defined, dict) else as_tables(read_task_types(defined)))
     return Settings(**{**stored, **given, "task_types": tables})
 
 
+def stored_settings(head: Head) -> Settings:
+    return _parsed(head.settings)[0]
+
+
 def stored_task_types(head: Head) -> TaskTypes:
-    return _task_types(head.settings)
+    return _parsed(head.settings)[1]
 
 
 def check_defined(head: Head, workloads: Iterable[Workload]) -> None:
@@ -48,7 +49,7 @@ def local_only(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def changes(head: Head, given: Mapping[str, Any]) -> dict[str, Any]:
     """The shared settings in which `given` differs from the store."""
-    stored, wanted = _shared(settings_of(head, {})), _shared(settings_of(head, given))
+    stored, wanted = _shared(stored_settings(head)), _shared(settings_of(head, given))
     return {name: value for name, value in wanted.items() if value != stored[name]}
 
 
@@ -82,11 +83,17 @@ def adopt(database: Database, given: Mapping[str, Any]) -> None:
         writing.mark()
         # Only what was set is written, so that an older replica meets no setting that it does not know.
         writing.update_head(settings=msgspec.json.encode(msgspec.json.decode(head.settings) | changed).decode())
+        if "priority_doubling_seconds" in changed:
+            TaskRows(writing.connection, changed["priority_doubling_seconds"]).reorder()
 
 
 @lru_cache(maxsize=8)
-def _task_types(stored_settings: str) -> TaskTypes:
-    return TaskTypes(read_task_types(msgspec.json.decode(stored_settings).get("task_types", {})), {})
+def _parsed(text: str) -> tuple[Settings, TaskTypes]:
+    stored = msgspec.json.decode(text)
+    if unknown := stored.keys() - set(Settings.__struct_fields__):
+        raise InvalidInput("db", f"holds the setting {min(unknown)!r} of a newer release. Upgrade tasktime")
+    settings = Settings(**stored)
+    return settings, task_types_of(settings)
 
 
 def _shared(settings: Settings) -> dict[str, Any]:

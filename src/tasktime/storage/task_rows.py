@@ -1,52 +1,66 @@
 """Tasks as rows: the SQL that finds and stores them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tasktime.codec.flat import workload_fields
 from tasktime.domain.errors import Conflict
 from tasktime.domain.workload import Workload
+from tasktime.scheduling.ordering import place_of, priority_of, rank_of
 from tasktime.scheduling.task import Offer, Status, TaskState
-from tasktime.storage.schema import task_outcomes, worker_models
+from tasktime.storage.demands import Demands, Turn, key_of
+from tasktime.storage.schema import task_outcomes
 from tasktime.storage.schema import tasks as table
 
-# Priorities reach 2^256, beyond any SQL integer. As fixed-width digits counted down from the top, they sort
-# exactly, highest first, in both databases.
-_DIGITS = 78
-_TOP = 10**_DIGITS - 1
-
 _TASK = sa.select(table.c.task_type, table.c.body)
-_QUEUE_ORDER = table.c.rank, table.c.number
+_QUEUE_ORDER = table.c.place, table.c.number
 _QUEUED = table.c.status == "queued"
+_BY_ID = _TASK.where(table.c.task_id == sa.bindparam("id"))
+_UPDATE = table.update().where(table.c.task_id == sa.bindparam("id"), table.c.version == sa.bindparam("was"))
+# Asking for a range of one keeps the planner on the index of demands.
+_OF_DEMAND = (
+    sa.select(*_QUEUE_ORDER)
+    .where(_QUEUED, table.c.demand >= sa.bindparam("key"), table.c.demand <= sa.bindparam("key"))
+    .order_by(table.c.demand, *_QUEUE_ORDER)
+    .limit(1)
+)
 _sibling = table.alias("sibling")
-_BEST_OF_NEXT_DEMAND = (
-    sa.select(table.c.vram, *_QUEUE_ORDER, table.c.task_id)
+_OF_DEMAND_FOR_WORKER = (
+    _OF_DEMAND.add_columns(table.c.task_type, table.c.body)
     .where(
-        _QUEUED,
-        table.c.gpu_name == sa.bindparam("gpu_name"),
-        table.c.task_type.in_(sa.bindparam("task_types", expanding=True)),
-        table.c.vram > sa.bindparam("above"),
-        table.c.vram <= sa.bindparam("vram"),
         sa.select(_sibling.c.number)
         .where(_sibling.c.group_id == table.c.group_id, _sibling.c.worker == sa.bindparam("worker"))
         .limit(1)
         .scalar_subquery()
-        .is_(None),
+        .is_(None)
     )
-    .order_by(table.c.vram, *_QUEUE_ORDER)
-    .limit(1)
+    .offset(sa.bindparam("passed"))
 )
-_BY_ID = _TASK.where(table.c.task_id == sa.bindparam("id"))
-_UPDATE = table.update().where(table.c.task_id == sa.bindparam("id"), table.c.version == sa.bindparam("was"))
+
+
+class TaskFilter(Struct, frozen=True, omit_defaults=True):
+    status: Status | None = None
+    worker: str | None = None
+    reference: str | None = None
+    ended_after: float | None = None
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        equal = {"status": self.status, "worker": self.worker, "reference": self.reference}
+        ended = [] if self.ended_after is None else [table.c.ended_at > self.ended_after]
+        return [*(table.c[name] == value for name, value in equal.items() if value is not None), *ended]
 
 
 class TaskRows:
-    def __init__(self, connection: sa.Connection) -> None:
-        self._execute = connection.execute
+    """`doubling_seconds` is the store's `priority_doubling_seconds`."""
+
+    def __init__(self, connection: sa.Connection, doubling_seconds: float | None = None) -> None:
+        self._execute, self._doubling_seconds = connection.execute, doubling_seconds
+        self.demands = Demands(connection)
 
     def get(self, task_id: str) -> TaskState | None:
         return next(iter(self._tasks(_BY_ID, {"id": task_id})), None)
@@ -55,16 +69,16 @@ class TaskRows:
         query = _TASK.where(table.c.request_id == offer.request_id, table.c.worker == offer.worker)
         return next(iter(self._tasks(query)), None) if offer.request_id else None
 
-    def best_for(self, offer: Offer) -> TaskState | None:
-        """One index look-up for each distinct VRAM demand that fits, so tasks that do not fit cost nothing."""
-        leaders = []
-        for gpu_name, above in ((offer.gpu.name, offer.gpu.vram - 1), ("", -1)):
-            search = {"gpu_name": gpu_name, "above": above, "vram": offer.gpu.vram, "worker": offer.worker}
-            search["task_types"] = sorted(offer.task_types)
-            while leader := self._execute(_BEST_OF_NEXT_DEMAND, search).first():
-                leaders.append(tuple(leader[1:]))
-                search["above"] = leader.vram
-        return self.get(min(leaders)[-1]) if leaders else None
+    def first_of(self, key: str) -> Turn | None:
+        row = self._execute(_OF_DEMAND, {"key": key}).first()
+        return None if row is None else (row.place, row.number)
+
+    def queued_for(self, worker: str, key: str) -> Iterator[tuple[Turn, TaskState]]:
+        """A demand's tasks in order, less those of a group that the worker has had one of."""
+        search: dict[str, Any] = {"key": key, "worker": worker, "passed": 0}
+        while row := self._execute(_OF_DEMAND_FOR_WORKER, search).first():
+            yield (row.place, row.number), _task(row.task_type, row.body)
+            search["passed"] += 1
 
     def group(self, group_id: str) -> list[TaskState]:
         return self._tasks(_TASK.where(table.c.group_id == group_id).order_by(table.c.number))
@@ -76,17 +90,27 @@ class TaskRows:
     def any_open(self) -> bool:
         return self._execute(sa.select(sa.func.min(table.c.due))).scalar() is not None
 
-    def page(self, status: Status | None, offset: int, limit: int) -> list[TaskState]:
-        """Tasks of one status by priority, or all of them newest first."""
-        if status is None:
-            query = _TASK.order_by(table.c.number.desc())
-        else:
-            query = _TASK.where(table.c.status == status).order_by(*_QUEUE_ORDER)
-        return self._tasks(query.offset(offset).limit(limit))
+    def still_open(self, task_ids: Collection[str]) -> set[str]:
+        query = sa.select(table.c.task_id).where(table.c.task_id.in_(task_ids), table.c.ended_at.is_(None))
+        return set(self._execute(query).scalars())
 
-    def count(self, status: Status | None) -> int:
-        query = sa.select(sa.func.count()).select_from(table)
-        return self._execute(query.where(table.c.status == status) if status else query).scalar_one()
+    def page(self, which: TaskFilter, offset: int = 0, limit: int | None = None) -> list[TaskState]:
+        """In the order of their ends if the filter has a time, by place if it has a status, else newest first."""
+        order: Sequence[Any] = _QUEUE_ORDER if which.status else [table.c.number.desc()]
+        if which.ended_after is not None:
+            order = table.c.ended_at, table.c.number
+        return self._tasks(_TASK.where(*which.conditions()).order_by(*order).offset(offset).limit(limit))
+
+    def count(self, which: TaskFilter) -> int:
+        return self._execute(sa.select(sa.func.count()).select_from(table).where(*which.conditions())).scalar_one()
+
+    def queued_sample(self, passed: int, one_in: int) -> list[TaskState]:
+        """After the first `passed` queued tasks, about one in so many, in order. A hash of its number draws each."""
+        first = self._execute(sa.select(*_QUEUE_ORDER).where(_QUEUED).order_by(*_QUEUE_ORDER).offset(passed).limit(1))
+        if (turn := first.first()) is None:
+            return []
+        drawn = table.c.number * 40_503 % 65_521 * one_in < 65_521
+        return self._tasks(_TASK.where(_QUEUED, sa.tuple_(*_QUEUE_ORDER) >= tuple(turn), drawn).order_by(*_QUEUE_ORDER))
 
     def queued_priorities(self) -> tuple[int, Sequence[int]]:
         """The queue's length and its highest, median and lowest priority, from one consistent read."""
@@ -98,33 +122,34 @@ class TaskRows:
             rank.order_by(table.c.rank.desc()),
         )
         length, *ranks = self._execute(sa.select(count, *(end.scalar_subquery() for end in ends))).one()
-        return length, [_TOP - int(digits) for digits in ranks if digits]
+        return length, [priority_of(digits) for digits in ranks if digits]
 
     def insert(self, task: TaskState, number: int) -> None:
-        self._execute(table.insert(), row_of(task, number))
+        row = self.row_of(task, number)
+        self._execute(table.insert(), row)
+        self.demands.add(task.order.demand(), (row["place"], number))
 
     def update(self, before: TaskState, after: TaskState) -> None:
         """Store `after` only if the row is still `before`."""
-        changed = self._execute(_UPDATE, _changing(after) | {"id": before.order.task_id, "was": before.version})
-        if changed.rowcount != 1:
+        task_id, values = before.order.task_id, self._changing(after)
+        if self._execute(_UPDATE, values | {"id": task_id, "was": before.version}).rowcount != 1:
             raise Conflict("another call changed the task first")
+        if after.status == "queued":
+            number = self._execute(sa.select(table.c.number).where(table.c.task_id == task_id)).scalar_one()
+            self.demands.add(after.order.demand(), (values["place"], number))
+
+    def reorder(self) -> None:
+        """Give every queued task its place anew, after a change of ageing."""
+        self.demands.clear()
+        for task in self.page(TaskFilter("queued")):
+            self.update(task, task)
 
     def remove_ended_before(self, wall: float, limit: int) -> int:
         old = sa.select(table.c.task_id).where(table.c.ended_at < wall).limit(limit)
-        self._execute(worker_models.delete().where(worker_models.c.started_at < wall - 86_400))
         return self._execute(table.delete().where(table.c.task_id.in_(old))).rowcount
 
     def any_ended_before(self, wall: float) -> bool:
         return bool(self._execute(sa.select(table.c.task_id).where(table.c.ended_at < wall).limit(1)).first())
-
-    def previous_models(self, worker: str) -> frozenset[str] | None:
-        stored = self._execute(sa.select(worker_models.c.models).where(worker_models.c.worker == worker)).scalar()
-        return frozenset(msgspec.json.decode(stored)) if stored else None
-
-    def remember_models(self, worker: str, models: frozenset[str], wall: float) -> None:
-        values = {"models": msgspec.json.encode(sorted(models)).decode(), "started_at": wall}
-        if not self._execute(worker_models.update().where(worker_models.c.worker == worker), values).rowcount:
-            self._execute(worker_models.insert(), values | {"worker": worker})
 
     def count_outcome(self, outcome: str) -> None:
         add = task_outcomes.update().where(task_outcomes.c.outcome == outcome).values(total=task_outcomes.c.total + 1)
@@ -134,39 +159,36 @@ class TaskRows:
     def outcomes(self) -> dict[str, int]:
         return {row.outcome: row.total for row in self._execute(sa.select(task_outcomes))}
 
+    def row_of(self, task: TaskState, number: int) -> dict[str, Any]:
+        order, demand = task.order, task.order.demand()
+        return self._changing(task) | {
+            "task_id": order.task_id,
+            "number": number,
+            "rank": rank_of(task.priority),
+            "gpu_name": demand.gpu_name,
+            "vram": demand.vram,
+            "group_id": order.group_id,
+            "reference": order.reference,
+            "task_type": order.workload.task_type,
+        }
+
+    def _changing(self, task: TaskState) -> dict[str, Any]:
+        body = msgspec.to_builtins(task)
+        body["order"]["workload"] = workload_fields(task.order.workload)
+        return {
+            "version": task.version,
+            "status": task.status,
+            "demand": key_of(task.order.demand()),
+            "place": place_of(task, self._doubling_seconds),
+            "worker": task.run and task.run.worker,
+            "request_id": task.run and task.run.request_id,
+            "due": task.due,
+            "ended_at": task.ended_at,
+            "body": msgspec.json.encode(body).decode(),
+        }
+
     def _tasks(self, query: sa.Select[Any], parameters: dict[str, str] | None = None) -> list[TaskState]:
         return [_task(row.task_type, row.body) for row in self._execute(query, parameters)]
-
-
-def row_of(task: TaskState, number: int) -> dict[str, Any]:
-    order = task.order
-    return _changing(task) | {
-        "task_id": order.task_id,
-        "number": number,
-        "rank": f"{_TOP - task.priority:0{_DIGITS}}",
-        "gpu_name": order.gpu.name if order.gpu else "",
-        "vram": order.gpu.vram if order.gpu else order.min_vram,
-        "group_id": order.group_id,
-        "task_type": order.workload.task_type,
-    }
-
-
-def _changing(task: TaskState) -> dict[str, Any]:
-    return {
-        "version": task.version,
-        "status": task.status,
-        "worker": task.run and task.run.worker,
-        "request_id": task.run and task.run.request_id,
-        "due": task.due,
-        "ended_at": task.ended_at,
-        "body": _body(task),
-    }
-
-
-def _body(task: TaskState) -> str:
-    stored = msgspec.to_builtins(task)
-    stored["order"]["workload"] = workload_fields(task.order.workload)
-    return msgspec.json.encode(stored).decode()
 
 
 def _task(task_type: str, body: str) -> TaskState:

@@ -9,7 +9,6 @@ from litestar import MediaType, Response, get, post
 from litestar.exceptions import HTTPException
 from litestar.response import Redirect
 
-from tasktime.codec.answers import TaskData
 from tasktime.codec.flat import read_model, read_question, require_gpu
 from tasktime.codec.vocabulary import JOB_FIELDS, Field
 from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
@@ -19,6 +18,7 @@ from tasktime.presentation.rendering import render
 from tasktime.service.access import COOKIE, Access, cookie_for, token_named
 from tasktime.service.replies import AnyRequest, on_error
 from tasktime.service.requests import Page, read_query, runtime_of, typed_query
+from tasktime.storage.task_rows import TaskFilter
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'; "
@@ -54,7 +54,7 @@ def _on_error(request: AnyRequest, error: Exception) -> Response[Any]:
 
 _view = partial(
     get,
-    access=Access.READ,
+    access=Access.PAGE,
     page=True,
     sync_to_thread=True,
     exception_handlers={Exception: _on_error, HTTPException: _on_error},
@@ -101,16 +101,16 @@ def workers(request: AnyRequest) -> Response[str]:
 def queue(request: AnyRequest) -> Response[str]:
     query = _query(request)
     page = Page.of(query)
-    with runtime_of(request).queue.reading() as (rows, now):
+    with runtime_of(request).queue.reading() as (rows, _, now, _):
         return _page(
             request,
             "queue",
             now=now.wall,
-            running=[TaskData.of(task, now) for task in rows.page("started", 0, _ROWS)],
-            running_count=rows.count("started"),
-            queued=[TaskData.of(task, now) for task in rows.page("queued", *page)],
+            running=runtime_of(request).shown(rows.page(TaskFilter("started"), 0, _ROWS), now),
+            running_count=rows.count(TaskFilter("started")),
+            queued=runtime_of(request).shown(rows.page(TaskFilter("queued"), *page), now),
             outcomes=rows.outcomes(),
-            **_paging(query, page, rows.count("queued")),
+            **_paging(query, page, rows.count(TaskFilter("queued"))),
         )
 
 
@@ -141,7 +141,7 @@ def calculator(request: AnyRequest) -> Response[str]:
 @post("/sign-in", access=Access.PUBLIC, page=True, request_max_body_size=_SIGN_IN_BYTES)
 async def sign_in(request: AnyRequest) -> Response[Any]:
     token = read_query(await request.body()).get("token", "").strip()
-    if token_named(token, runtime_of(request).options) not in (Access.FULL, Access.READ):
+    if token_named(token, runtime_of(request).options) not in Access.PAGE.value:
         return _page(request, "sign_in", 401, refused=True)
     response = Redirect("./", status_code=303)
     secure = request.headers.get("x-forwarded-proto") == "https"

@@ -4,13 +4,18 @@ import time
 
 from litestar import Response, get, post
 from litestar.concurrency import sync_to_thread
+from msgspec.structs import replace
 
 from tasktime.codec.answers import QuoteData, Receipt, RecordData, TaskTypeData
 from tasktime.codec.flat import read_question, read_sample, require_gpu
 from tasktime.codec.vocabulary import FEE, JOB_FIELDS, SAMPLE_FIELDS, WORKER, Field, Fields
+from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, WorkerSummary
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
+from tasktime.domain.workload import with_output
+from tasktime.scheduling.runs import priced
+from tasktime.scheduling.task import Order
 from tasktime.service.access import Access
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.requests import (
@@ -29,7 +34,7 @@ _QUESTION = JOB_FIELDS | {"worker": WORKER, "fee": Field("json", "Used by quotes
 """One body serves all three questions."""
 
 
-@post("/v2/samples", status_code=200, body=SAMPLE_FIELDS, or_array=True)
+@post("/v2/samples", status_code=200, access=Access.REPORT, body=SAMPLE_FIELDS, or_array=True)
 async def add_samples(request: AnyRequest) -> Success[Receipt]:
     """Report one finished task or an array of them, all or nothing. The reply comes after the commit."""
     runtime, body = runtime_of(request), await read_bytes(request)
@@ -45,13 +50,20 @@ async def estimate(request: AnyRequest) -> Success[Estimate]:
 
 @post("/v2/quotes", status_code=200, access=Access.READ, body=_QUESTION | {"fee": FEE})
 async def quote(request: AnyRequest) -> Success[QuoteData]:
-    """The queue priority that a fee buys for a job."""
-    engine = runtime_of(request).engine
+    """The queue priority that a fee buys for a job, and when the job would start and finish in today's queue."""
+    runtime = runtime_of(request)
 
     def answer(fields: Fields) -> QuoteData:
-        return QuoteData.of(engine.quote(read_question(fields, engine.task_types), fields.get("fee")))
+        question = read_question(fields, runtime.engine.task_types)
+        fee = None if fields.get("fee") is None else checks.fee(fields["fee"])
+        quote = runtime.engine.quote(question, fee or 0)
+        model, planned = question.model, with_output(question.workload, None)
+        order = Order(task_id="", model=model, workload=planned, fee=fee, gpu=question.gpu, min_vram=question.min_vram)
+        if runtime.database_up:  # the rest of a quote outlasts the database
+            quote = replace(quote, **runtime.planner.if_queued_now(priced(runtime.engine, order))._asdict())
+        return QuoteData.of(quote)
 
-    return await with_fields(request, answer, blocking=False)
+    return await with_fields(request, answer, blocking=True)
 
 
 @post("/v2/deadlines", status_code=200, access=Access.READ, body=_QUESTION)

@@ -1,63 +1,95 @@
 """A task's life, from the queue to a verified sample."""
 
-import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, get_args
 
-from litestar import Response, get, post
+import msgspec
+from litestar import post
 from litestar.concurrency import sync_to_thread
+from msgspec.structs import replace
 
-from tasktime.codec.answers import QueueData, TaskData
-from tasktime.codec.tasks import CLAIM_FIELDS, OFFER_FIELDS, ORDER_FIELDS, read_claim, read_offer, read_order
+from tasktime.codec.answers import TaskData
+from tasktime.codec.tasks import (
+    CLAIM_FIELDS,
+    OFFER_FIELDS,
+    ORDER_FIELDS,
+    read_attempt,
+    read_claim,
+    read_offer,
+    read_order,
+    read_report,
+)
 from tasktime.codec.vocabulary import EXECUTION_DTYPE, Field, Fields
 from tasktime.domain import checks
-from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
 from tasktime.scheduling import transitions
-from tasktime.scheduling.task import Status
+from tasktime.scheduling.task import Moment, Offer, TaskState
 from tasktime.scheduling.uploads import Upload, read_score
 from tasktime.service.access import Access
-from tasktime.service.front import QUEUE_SUMMARY_PATH
 from tasktime.service.replies import AnyRequest, Success
-from tasktime.service.requests import PAGE_FIELDS, Page, read_bytes, read_query, runtime_of, with_fields
-from tasktime.storage.queue import UNKNOWN_TASK, Transition
+from tasktime.service.requests import (
+    hang_up,
+    read_bytes,
+    read_choice,
+    runtime_of,
+    wait_seconds,
+    with_fields,
+)
+from tasktime.storage.session import Transition
 
 _TASK = "/v2/tasks/{task_id:str}"
 _REQUEST_ID = {"request_id": Field("text", "A repeat with the same id is harmless, whatever has happened since")}
-_SCORE_FIELDS = _REQUEST_ID | {
-    "score": Field("text", "Hexadecimal, 0x optional. For an LLM task, the SHA-256 of its result"),
-    "execution_dtype": EXECUTION_DTYPE,
-}
+_ATTEMPT = {"attempt": Field("count", "The attempt that this is about; required once a task has had a second")}
+_SCORE = Field("text", "Hexadecimal, 0x optional. For an LLM task, the SHA-256 of its result")
+_SCORE_FIELDS = _REQUEST_ID | _ATTEMPT | {"score": _SCORE, "execution_dtype": EXECUTION_DTYPE}
 _FINISH_FIELDS = _SCORE_FIELDS | {"completion_tokens": Field("count", "An LLM task teaches nothing without it")}
+_HEARTBEAT_FIELDS = _ATTEMPT | {"progress": Field("size", "How much of the work is done, from 0 to 1")}
 _OUTCOME = Field("text", "The verdict on the score", get_args(transitions.Validation))
-_STATUS = Field("text", "Only tasks of this status, by priority; else all, newest first", get_args(Status))
-_LONG_QUEUE = 1000
 
 
 @post("/v2/tasks", status_code=200, body=ORDER_FIELDS)
 async def create_task(request: AnyRequest) -> Success[TaskData]:
     """Queue a task. Its workload, estimate and priority are frozen now."""
-    queue, types = runtime_of(request).queue, runtime_of(request).engine.task_types
-    return await with_fields(request, lambda f: TaskData.of(*queue.create(read_order(f, types))), blocking=True)
+    runtime = runtime_of(request)
+
+    def create(fields: Fields) -> TaskData:
+        return _shown(request, runtime.queue.create(read_order(fields, runtime.engine.task_types)))
+
+    return await with_fields(request, create, blocking=True)
 
 
 @post("/v2/tasks/claim", status_code=200, access=Access.WORK, body=CLAIM_FIELDS)
 async def claim_task(request: AnyRequest) -> Success[TaskData | None]:
-    """Start the best queued task that fits this worker, or give null."""
+    """Start the best queued task that fits this worker. With none, give null, after `wait_seconds` if given."""
+    runtime = runtime_of(request)
 
-    def claim(fields: Fields) -> TaskData | None:
-        task, now = runtime_of(request).queue.claim(read_claim(fields, runtime_of(request).engine.task_types))
-        return TaskData.of(task, now) if task else None
+    def read(fields: Fields) -> tuple[Offer, float]:
+        return read_claim(fields, runtime.engine.task_types), wait_seconds(fields)
 
-    return await with_fields(request, claim, blocking=True)
+    offer, seconds = (await with_fields(request, read, blocking=False)).data
+    task, now = await sync_to_thread(runtime.queue.claim, offer, seconds)
+    if task is None and seconds:
+        task, now = await runtime.waiting.for_task(offer, seconds, partial(hang_up, request)) or (None, now)
+    return Success(data=None if task is None else await sync_to_thread(_shown, request, (task, now)))
 
 
 @post(_TASK + "/start", status_code=200, access=Access.WORK, body=OFFER_FIELDS)
 async def start_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Start this task on this worker, and set its deadline for that GPU."""
     queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
-    return await with_fields(
-        request, lambda fields: TaskData.of(*queue.start(known, read_offer(fields))), blocking=True
-    )
+    return await with_fields(request, lambda f: _shown(request, queue.start(known, read_offer(f))), blocking=True)
+
+
+@post(_TASK + "/heartbeat", status_code=200, access=Access.WORK, body=_HEARTBEAT_FIELDS)
+async def heartbeat(request: AnyRequest, task_id: str) -> Success[TaskData]:
+    """Renew the lease, and say how far the task has got. A 409 says that the attempt is over."""
+
+    def prepare(fields: Fields) -> Transition:
+        attempt, progress = read_attempt(fields), fields.get("progress")
+        progress = None if progress is None else checks.up_to("progress", progress, 1)
+        return lambda task, now: transitions.heartbeat(task, now, attempt, progress)
+
+    return await _advance(request, task_id, prepare)
 
 
 @post(_TASK + "/score", status_code=200, access=Access.WORK, body=_SCORE_FIELDS)
@@ -66,8 +98,8 @@ async def score_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     settings = runtime_of(request).engine.settings
 
     def prepare(fields: Fields) -> Transition:
-        score, dtype = read_score(fields.get("score")), _dtype(fields)
-        return lambda task, now: transitions.score(task, now, settings, score, dtype)
+        report = replace(read_report(fields), score=read_score(fields.get("score")))
+        return lambda task, now: transitions.score(task, now, settings, report)
 
     return await _advance(request, task_id, prepare)
 
@@ -78,7 +110,7 @@ async def validate_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     settings = runtime_of(request).engine.settings
 
     def prepare(fields: Fields) -> Transition:
-        outcome = _choice("outcome", fields.get("outcome"), _OUTCOME)
+        outcome = read_choice("outcome", fields.get("outcome"), _OUTCOME)
         return lambda task, now: transitions.validate(task, now, settings, outcome)
 
     return await _advance(request, task_id, prepare)
@@ -87,115 +119,69 @@ async def validate_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
 @post(_TASK + "/result", status_code=200, access=Access.WORK, raw_body=("application/octet-stream",))
 async def upload_result(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Upload the result's bytes. They are hashed, their token count is read, and they are dropped."""
-    queue, content = runtime_of(request).queue, await read_bytes(request)
-
-    def upload() -> TaskData:
-        result = Upload.of(content)
-        return TaskData.of(
-            *queue.advance(checks.name("task_id", task_id), lambda t, now: transitions.upload(t, now, result))
-        )
-
-    return Success(data=await sync_to_thread(upload))
+    upload = await sync_to_thread(Upload.of, await read_bytes(request))
+    return await _apply(request, task_id, lambda task, now: transitions.upload(task, now, upload))
 
 
-@post(_TASK + "/finish", status_code=200, body=_FINISH_FIELDS)
+@post(_TASK + "/finish", status_code=200, access=Access.REPORT, body=_FINISH_FIELDS)
 async def finish_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Score, validation and result in one call, for a fleet that trusts its workers."""
 
     def prepare(fields: Fields) -> Transition:
-        score, tokens, dtype = fields.get("score"), fields.get("completion_tokens"), _dtype(fields)
-        score = None if score is None else read_score(score)
-        tokens = None if tokens is None else checks.count("completion_tokens", tokens)
-        return lambda task, now: transitions.finish(task, now, score, dtype, tokens)
+        report = read_report(fields)
+        return lambda task, now: transitions.finish(task, now, report)
 
     return await _advance(request, task_id, prepare)
 
 
-@post(_TASK + "/fail", status_code=200, access=Access.WORK, raw_body=())
+@post(_TASK + "/fail", status_code=200, access=Access.WORK, body=_ATTEMPT)
 async def fail_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
-    """End a started task as failed. Any body is ignored, since error text may quote a prompt."""
-    queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
-    return Success(data=TaskData.of(*await sync_to_thread(queue.advance, known, transitions.fail)))
+    """End a started task's attempt as failed. All of the body but `attempt` is ignored, as it may quote a prompt."""
+    settings, body = runtime_of(request).engine.settings, await read_bytes(request)
+    try:
+        attempt = read_attempt({"attempt": msgspec.json.decode(body, type=_Failure).attempt})
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        attempt = None
+    return await _apply(request, task_id, lambda task, now: transitions.fail(task, now, settings, attempt))
 
 
 @post(_TASK + "/cancel", status_code=200, raw_body=())
 async def cancel_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Abort a task that has not ended."""
-    queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
-    return Success(data=TaskData.of(*await sync_to_thread(queue.advance, known, transitions.cancel)))
+    return await _apply(request, task_id, transitions.cancel)
 
 
-@get(_TASK, access=Access.READ, sync_to_thread=True)
-def get_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
-    """One task. While it runs, `remaining_seconds` is its expected time to go."""
-    with runtime_of(request).queue.reading() as (rows, now):
-        if task := rows.get(checks.name("task_id", task_id)):
-            return Success(data=TaskData.of(task, now))
-    raise NotFound(UNKNOWN_TASK)
-
-
-@get("/v2/tasks", access=Access.READ, query=PAGE_FIELDS | {"status": _STATUS}, sync_to_thread=True)
-def list_tasks(request: AnyRequest) -> Response[Success[list[TaskData]]]:
-    """With `status=queued`, the queue in the order in which it will run."""
-    query = read_query(request.scope["query_string"])
-    page, status = Page.of(query), _choice("status", query["status"], _STATUS) if "status" in query else None
-    with runtime_of(request).queue.reading() as (rows, now):
-        tasks = [TaskData.of(task, now) for task in rows.page(status, *page)]
-        return page.reply(tasks, rows.count(status), **({"status": status} if status else {}))
-
-
-@get(QUEUE_SUMMARY_PATH, access=Access.PUBLIC, sync_to_thread=True)
-def queue_summary(request: AnyRequest) -> Success[QueueData]:
-    """The priorities in the queue, so that a caller can choose a fee. `as_of` shows how fresh they are."""
-    last: QueueData | None = request.app.state.get("queue_summary")
-    # Finding the median reads the whole queue, and anyone may ask.
-    if last and last.queued_task_count >= _LONG_QUEUE and last.as_of == int(time.time()):
-        return Success(data=last)
-    try:
-        with runtime_of(request).queue.reading() as (rows, _):
-            count, priorities = rows.queued_priorities()
-    except Unavailable:
-        if last:
-            return Success(data=last)
-        raise
-    summary = QueueData(int(time.time()), count, *(str(priority // 10**9) for priority in priorities))
-    request.app.state.queue_summary = summary
-    return Success(data=summary)
+class _Failure(msgspec.Struct):
+    attempt: Any = None
 
 
 async def _advance(request: AnyRequest, task_id: str, prepare: Callable[[Fields], Transition]) -> Success[TaskData]:
-    queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
-
-    def advance(fields: Fields) -> TaskData:
+    def once(fields: Fields) -> Transition:
         transition, request_id = prepare(fields), checks.optional_name("request_id", fields.get("request_id"))
-        done = queue.advance(known, lambda task, now: transitions.once(task, request_id, lambda: transition(task, now)))
-        return TaskData.of(*done)
+        return lambda task, now: transitions.once(task, request_id, lambda: transition(task, now))
 
-    return await with_fields(request, advance, blocking=True)
-
-
-def _dtype(fields: Fields) -> str | None:
-    given = checks.optional_name("execution_dtype", fields.get("execution_dtype"))
-    return given and checks.name("execution_dtype", given.strip().lower())
+    return await _apply(request, task_id, (await with_fields(request, once, blocking=False)).data)
 
 
-def _choice(name: str, value: object, field: Field) -> Any:
-    if value not in field.choices:
-        raise InvalidInput(name, f"must be one of {', '.join(field.choices)}")
-    return value
+async def _apply(request: AnyRequest, task_id: str, transition: Transition) -> Success[TaskData]:
+    queue, known = runtime_of(request).queue, checks.name("task_id", task_id)
+    return Success(data=await sync_to_thread(lambda: _shown(request, queue.advance(known, transition))))
+
+
+def _shown(request: AnyRequest, done: tuple[TaskState, Moment]) -> TaskData:
+    task, now = done
+    return runtime_of(request).shown([task], now)[0]
 
 
 ROUTES = [
     create_task,
     claim_task,
     start_task,
+    heartbeat,
     score_task,
     validate_task,
     upload_result,
     finish_task,
     fail_task,
     cancel_task,
-    get_task,
-    list_tasks,
-    queue_summary,
 ]

@@ -12,6 +12,7 @@ from litestar.exceptions import HTTPException
 from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
+from tasktime.service.access import Access
 from tasktime.service.replies import AnyRequest
 from tasktime.service.requests import known_fields, parse_json, read_bytes, read_query, runtime_of, typed_query
 from tasktime.service.runtime import Runtime
@@ -54,7 +55,14 @@ class TraceFeed:
         return {"partialSuccess": {"rejectedSpans": str(len(rejected)), "errorMessage": rejected[0]}}
 
 
-@post("/v1/traces", status_code=200, query=_QUERY_FIELDS, raw_body=(PROTOBUF, JSON), raw_reply=(PROTOBUF, JSON))
+@post(
+    "/v1/traces",
+    status_code=200,
+    access=Access.REPORT,
+    query=_QUERY_FIELDS,
+    raw_body=(PROTOBUF, JSON),
+    raw_reply=(PROTOBUF, JSON),
+)
 async def export_traces(request: AnyRequest) -> Response[bytes]:
     """Learn from spans that carry `gen_ai.usage.*`. The parameters fill in what the spans do not say."""
     media_type = request.content_type[0]

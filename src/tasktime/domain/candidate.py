@@ -1,0 +1,26 @@
+"""A worker that a job could go to."""
+
+from msgspec import Struct
+from msgspec.structs import force_setattr
+
+from tasktime.domain import checks
+from tasktime.domain.conditions import UNKNOWN, Conditions
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.identity import Gpu, checked_gpu
+
+
+class Candidate(Struct, frozen=True):
+    """`conditions` are those that the job would meet there, and `free_in_seconds` is how long it would wait first."""
+
+    worker: str
+    gpu: Gpu
+    conditions: Conditions = UNKNOWN
+    free_in_seconds: float = 0.0
+
+    def __post_init__(self) -> None:
+        checks.name("worker", self.worker)
+        checked_gpu(self.gpu)
+        force_setattr(self, "conditions", self.conditions or UNKNOWN)
+        if not isinstance(self.conditions, Conditions):
+            raise InvalidInput("conditions", "must be Conditions, such as Conditions(in_flight=3)")
+        force_setattr(self, "free_in_seconds", checks.number("free_in_seconds", self.free_in_seconds, allow_zero=True))

@@ -1,0 +1,64 @@
+"""Where a job would finish first."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from litestar import post
+
+from tasktime.codec.flat import read_conditions, read_job
+from tasktime.codec.placements import CANDIDATES, JOBS, PLACED_JOB_FIELDS, read_candidate
+from tasktime.codec.vocabulary import Field, Fields
+from tasktime.domain.answers import Placement
+from tasktime.domain.errors import InvalidInput
+from tasktime.estimation import ranking
+from tasktime.service.access import Access
+from tasktime.service.replies import AnyRequest, Success
+from tasktime.service.requests import known_fields, runtime_of, with_fields
+from tasktime.task_types.registry import TaskTypes
+
+T = TypeVar("T")
+
+
+@post("/v2/rankings", status_code=200, access=Access.READ, body=PLACED_JOB_FIELDS | {"candidates": CANDIDATES})
+async def rank(request: AnyRequest) -> Success[list[Placement]]:
+    """When the job would start and finish on each candidate, the best first. A job's conditions hold for all."""
+    engine = runtime_of(request).engine
+
+    def answer(fields: Fields) -> list[Placement]:
+        read_conditions(fields)  # so that a bad one is not blamed on a candidate
+        shared = {name: fields[name] for name in fields.keys() & CANDIDATES.members.keys() if fields[name] is not None}
+        candidates = _each(
+            fields, "candidates", CANDIDATES, engine.task_types, lambda own: read_candidate({**shared, **own})
+        )
+        return ranking.rank(engine, *read_job(fields, engine.task_types), candidates)
+
+    return await with_fields(request, answer, blocking=False)
+
+
+@post("/v2/schedules", status_code=200, access=Access.READ, body={"jobs": JOBS, "candidates": CANDIDATES})
+async def schedule(request: AnyRequest) -> Success[list[Placement]]:
+    """A worker for each job, in order, where each worker takes one job at a time."""
+    engine = runtime_of(request).engine
+
+    def answer(fields: Fields) -> list[Placement]:
+        jobs = _each(fields, "jobs", JOBS, engine.task_types, lambda job: read_job(job, engine.task_types))
+        candidates = _each(fields, "candidates", CANDIDATES, engine.task_types, read_candidate)
+        return ranking.schedule(engine, jobs, candidates)
+
+    return await with_fields(request, answer, blocking=True)
+
+
+def _each(fields: Fields, name: str, field: Field, task_types: TaskTypes, read: Callable[[Fields], T]) -> list[T]:
+    items, found = fields.get(name), list[T]()
+    if not isinstance(items, list) or len(items) > ranking.MOST_JOBS:
+        raise InvalidInput(name, f"must be an array of at most {ranking.MOST_JOBS:,} objects")
+    for item in items:
+        try:
+            found.append(read(known_fields(item, task_types, field.members)))
+        except InvalidInput as error:
+            at_fault = name if error.field_name == "body" else error.field_name
+            raise InvalidInput(at_fault, f"{error.message} (at index {len(found)} of {name})") from None
+    return found
+
+
+ROUTES = [rank, schedule]

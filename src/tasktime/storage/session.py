@@ -1,0 +1,160 @@
+"""One locked transaction on the queue, at one moment."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from tasktime.domain.errors import NotFound
+from tasktime.domain.sample import Sample
+from tasktime.estimation.engine import Engine
+from tasktime.scheduling import runs, transitions
+from tasktime.scheduling.ordering import is_kept_from
+from tasktime.scheduling.task import TERMINAL, Moment, Offer, Run, TaskState
+from tasktime.scheduling.transitions import Step
+from tasktime.storage.database import Writing
+from tasktime.storage.demands import Turn, key_of
+from tasktime.storage.stored_settings import stored_settings
+from tasktime.storage.task_rows import TaskFilter, TaskRows
+from tasktime.storage.worker_rows import LATELY_SECONDS, WorkerRows
+
+HEARTBEAT_SECONDS = 0.4
+OUTAGE_SECONDS = 1.5
+"""A silence this long, from all replicas together, is downtime."""
+UNKNOWN_TASK = "no task has this id; finished tasks are removed after task_retention_seconds"
+
+Transition = Callable[[TaskState, Moment], Step]
+logger = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, writing: Writing, wall: float, engine: Engine) -> None:
+        silence = wall - writing.head.alive_at
+        if abs(silence) > HEARTBEAT_SECONDS:
+            # A clock that is set back is treated alike, so that deadlines keep their distance.
+            outage = silence if abs(silence) > OUTAGE_SECONDS and writing.head.alive_at else 0
+            writing.update_head(alive_at=wall, downtime=writing.head.downtime + outage)
+        self.writing, self.engine = writing, engine
+        self.rows = TaskRows(writing.connection, stored_settings(writing.head).priority_doubling_seconds)
+        self.workers = WorkerRows(writing.connection)
+        self.now = Moment(wall, writing.head.downtime)
+        self.samples: list[Sample] = []
+        self.has_news = False
+        """A task has changed its status, or a worker has come or changed."""
+
+    def current(self, task_id: str) -> TaskState:
+        if task := self.rows.get(task_id):
+            return self.expire(task)
+        raise NotFound(UNKNOWN_TASK)
+
+    def expire(self, task: TaskState) -> TaskState:
+        """Apply the task's deadline if it has passed, after giving it the time that its worker's load calls for."""
+        if task.due is None or self.now.uptime <= task.due:
+            return task
+        return self.apply(self.move_deadline(task), lambda t, now: transitions.expire(t, now, self.engine.settings))
+
+    def move_deadline(self, task: TaskState) -> TaskState:
+        if task.status != "started" or not task.run:
+            return task
+        activity = self.workers.get(task.run.worker).activity
+        run = runs.with_time_for_load(self.engine, task.order, task.run, activity, self.now)
+        return task if run is task.run else self.apply(task, lambda task, _: transitions.extend(task, run))
+
+    def best_for(self, offer: Offer) -> TaskState | None:
+        """The first queued task that the worker may take. One that it has failed at is its last resort."""
+        best: tuple[Turn, TaskState] | None = None
+        last_resorts: list[TaskState] = []
+        seen: list[str] = []
+        while (found := self.rows.demands.best_for(offer.capability, but=seen)) and not (best and best[0] < found[1]):
+            key, noted = found
+            seen.append(key)
+            turn = None
+            for turn, task in self.rows.queued_for(offer.worker, key):
+                if not is_kept_from(task, offer.worker, self.now.wall):
+                    best = (turn, task) if best is None or turn < best[0] else best
+                    break
+                last_resorts.append(task)
+            if turn != noted:
+                self.rows.demands.move(key, self.rows.first_of(key))
+        return best[1] if best else next(filter(self._has_nobody_else, last_resorts), None)
+
+    def start(self, task: TaskState, offer: Offer) -> TaskState:
+        if not transitions.may_start(task, offer):
+            return task
+        state, order = self.workers.get(offer.worker), task.order
+        run = runs.begin(self.engine, order, offer, state.activity, state.models, self.now)
+        started = self.apply(task, lambda task, _: transitions.start(task, run))
+        capability = replace(offer.capability, task_types=offer.capability.task_types | {order.workload.task_type})
+        seen = {"capability": capability, "seen_at": self.now.wall, "present": True}
+        self.workers.put(offer.worker, replace(state, models=order.models(), **seen))
+        key = key_of(order.demand())
+        self.rows.demands.move(key, self.rows.first_of(key))
+        return started
+
+    def note_idle(self, offer: Offer, wait_seconds: float) -> None:
+        """Remember a worker that found no task. One that polls is written down only now and then."""
+        state, until = self.workers.get(offer.worker), self.now.wall + wait_seconds
+        is_new = state.capability != offer.capability or not state.present
+        if is_new or until - state.seen_at > LATELY_SECONDS / 6:
+            self.workers.put(offer.worker, replace(state, capability=offer.capability, seen_at=until, present=True))
+            self.has_news |= is_new or self.now.wall - state.seen_at > LATELY_SECONDS
+
+    def apply(self, task: TaskState, transition: Transition) -> TaskState:
+        step = transition(task, self.now)
+        if step.task is task:
+            return task
+        if task.run and step.task.status != task.status:
+            step = self._tell_worker(task, task.run, step)
+        after = step.task
+        self.rows.update(task, after)
+        self.has_news |= after.status != task.status
+        if step.sample:
+            self.samples.append(step.sample)
+        if (after.overran or (after.attempt > task.attempt and step.outcome == "execution_timeout")) > task.overran:
+            self.rows.count_outcome("overran")
+        if after.attempt > task.attempt:
+            self.rows.count_outcome("retried")
+        if after.status in TERMINAL and task.status not in TERMINAL:
+            self.rows.count_outcome(after.reason or after.status)
+            if after.status == "succeeded" and not (after.sampled or after.awaits_tokens):
+                logger.warning(
+                    "A task succeeded but teaches nothing: it has no completion_tokens, or ran through an outage",
+                    extra={"task_id": task.order.task_id},
+                )
+        return after
+
+    def settle_group(self, task: TaskState) -> TaskState:
+        """Pass a verified result's token count to the duplicates of the same score, whichever came first."""
+        if not (task.order.group_id and task.score):
+            return task
+        twins = [twin for twin in self.rows.group(task.order.group_id) if twin.score == task.score]
+        tokens = next((twin.completion_tokens for twin in twins if twin.completion_tokens is not None), None)
+        if tokens is None:
+            return task
+        settled = [self.apply(twin, lambda twin, _: transitions.share_tokens(twin, tokens)) for twin in twins]
+        return next(twin for twin in settled if twin.order.task_id == task.order.task_id)
+
+    def _tell_worker(self, task: TaskState, run: Run, step: Step) -> Step:
+        """Keep the worker's counts. Once it is done with a task, the step gets the conditions that the task met."""
+        if task.status != "started" and step.outcome != "invalidated":
+            return step
+        state = self.workers.get(run.worker)
+        state.failed += step.outcome == "failed"
+        state.invalidated += step.outcome == "invalidated"
+        if task.status == "started":
+            if step.outcome in ("lease_expired", "execution_timeout"):
+                state.present = False
+            elif step.outcome != "cancelled":
+                state.present, state.seen_at = True, max(state.seen_at, self.now.wall)
+            if run.mark:
+                step = step.under(state.activity.finish(run.mark, self.now.wall))
+        self.workers.put(run.worker, state)
+        return step
+
+    def _has_nobody_else(self, task: TaskState) -> bool:
+        others = self.workers.present(self.now.wall)
+        busy = {each.run.worker for each in self.rows.page(TaskFilter("started")) if each.run}
+        others |= {name: self.workers.get(name) for name in busy - others.keys()}
+        for attempt in task.earlier:
+            others.pop(attempt.worker, None)
+        return not any(state.capability and state.capability.takes(task.order.demand()) for state in others.values())

@@ -1,0 +1,16 @@
+import pytest
+
+from tests.scheduling.harness import Fleet
+
+
+@pytest.fixture
+def make(db):
+    fleets = []
+    yield lambda **settings: fleets.append(Fleet(db, **settings)) or fleets[-1]
+    for made in fleets:
+        made.database.close()
+
+
+@pytest.fixture
+def fleet(make):
+    return make()

@@ -1,0 +1,124 @@
+"""Leases, further attempts, filters and the order of the queue, on both databases."""
+
+import pytest
+
+from tasktime import LlmWorkload, Model
+from tasktime.domain.errors import Conflict
+from tasktime.storage.stored_settings import adopt
+from tasktime.storage.task_rows import TaskFilter
+from tests.scheduling.harness import IMAGE
+
+
+def outcomes(task):
+    return [(attempt.attempt, attempt.worker, attempt.outcome) for attempt in task.attempts()]
+
+
+def test_a_task_is_tried_again_after_a_failure_a_timeout_and_a_lost_lease_until_its_attempts_are_spent(fleet):
+    fleet.create(max_attempts=4)
+    fleet.claim("a"), fleet.wait(1), fleet.fail()
+    fleet.claim("b"), fleet.wait(8000)
+    fleet.claim("c", lease_seconds=5), fleet.wait(6)
+    assert (fleet.get().status, fleet.get().attempt) == ("queued", 4)
+    fleet.claim("d"), fleet.wait(1)
+    assert fleet.fail(attempt=4).status == "failed"
+    expected = [(1, "a", "failed"), (2, "b", "execution_timeout"), (3, "c", "lease_expired"), (4, "d", "failed")]
+    assert outcomes(fleet.get()) == expected
+    assert [(sample.worker, sample.timed_out) for sample in fleet.log()] == [("b", True)]
+    with fleet.queue.reading() as view:
+        assert view.tasks.outcomes() == {"retried": 3, "overran": 1, "failed": 1}
+
+
+def test_a_late_worker_can_neither_end_nor_teach_for_its_successor(fleet):
+    fleet.create(max_attempts=2)
+    fleet.claim("late", lease_seconds=5), fleet.wait(6), fleet.claim("next"), fleet.wait(2)
+    for attempt in (1, None, 3):
+        for verb in (fleet.score, fleet.finish, fleet.fail, fleet.heartbeat):
+            with pytest.raises(Conflict, match="attempt"):
+                verb(attempt=attempt)
+    assert fleet.finish(attempt=2).status == "succeeded"
+    with pytest.raises(Conflict):
+        fleet.finish(attempt=1)
+    assert [(sample.worker, sample.duration_seconds) for sample in fleet.log()] == [("next", 2)]
+
+
+def test_a_repeated_fail_costs_one_attempt(fleet):
+    fleet.create(max_attempts=3), fleet.claim()
+    assert fleet.fail(attempt=1) == fleet.fail(attempt=1)
+    assert fleet.get().attempt == 2
+
+
+def test_heartbeats_keep_a_lease_but_never_a_hung_task(fleet):
+    fleet.create()
+    timeout = fleet.start(lease_seconds=10).run.timeout_seconds
+    for _ in range(timeout // 8):
+        fleet.wait(8)
+        assert fleet.heartbeat().status == "started"
+    fleet.wait(8)
+    assert fleet.get().reason == "execution_timeout"
+
+
+def test_a_lease_stands_still_while_the_service_is_down(fleet):
+    fleet.create(), fleet.start(lease_seconds=10), fleet.outage(500), fleet.wait(5)
+    assert fleet.heartbeat().status == "started"
+    fleet.wait(11)
+    assert (fleet.get().reason, fleet.log()) == ("lease_expired", [])
+
+
+def test_progress_corrects_the_time_to_go(fleet):
+    fleet.create(), fleet.start(), fleet.wait(2)
+    assert fleet.forecast().finishes_in_seconds > 30
+    fleet.heartbeat(progress=0.5)
+    assert fleet.forecast() == pytest.approx((0, 2), abs=0.1)
+
+
+def test_a_retry_waits_for_another_worker_but_not_for_ever(fleet):
+    fleet.claim("other")
+    fleet.create(max_attempts=3), fleet.create("cheap", fee=1)
+    assert fleet.claim("first") == "t"
+    fleet.fail()
+    assert [fleet.claim("first"), fleet.claim("first"), fleet.claim("other")] == ["cheap", None, "t"]
+    fleet.claim("third"), fleet.fail(attempt=2)
+    assert fleet.claim("first") is None
+    fleet.wait(40)
+    assert fleet.claim("first") == "t"
+
+
+def test_a_lone_worker_gets_its_retry_at_once(fleet):
+    fleet.create(max_attempts=2, group_id="g"), fleet.claim(), fleet.fail()
+    assert fleet.claim() == "t"
+
+
+def test_a_claim_takes_only_the_models_that_it_names(fleet):
+    fleet.create("big", fee=10**9, model=Model("big")), fleet.create("small")
+    assert [fleet.claim(models=["qwen"]), fleet.claim(models=["qwen"]), fleet.claim()] == ["small", None, "big"]
+
+
+def test_tasks_with_no_fee_run_after_the_others_shortest_first(fleet):
+    fleet.teach(0.5, LlmWorkload(completion_tokens=50))
+    for task_id, tokens in (("long", 90), ("short", 10), ("middling", 40)):
+        fleet.create(task_id, LlmWorkload(max_new_tokens=tokens), fee=None)
+    fleet.create("paid", LlmWorkload(max_new_tokens=5000), fee=1)
+    assert [fleet.claim() for _ in range(4)] == ["paid", "short", "middling", "long"]
+
+
+@pytest.mark.parametrize(("waited", "first"), [(29, "dear"), (31, "cheap")])
+@pytest.mark.parametrize("set_later", [False, True])
+def test_with_ageing_a_waiting_tasks_place_doubles_and_its_priority_stays(make, waited, first, set_later):
+    fleet = make(priority_doubling_seconds=None if set_later else 10)
+    priority = fleet.create("cheap", fee=10**6).priority
+    fleet.wait(waited), fleet.create("dear", fee=8 * 10**6)
+    adopt(fleet.database, {"priority_doubling_seconds": 10})
+    assert (fleet.claim(), fleet.get("cheap").priority) == (first, priority)
+
+
+def test_what_ended_after_a_time_is_listed_in_the_order_of_the_ends(fleet):
+    for task_id in "abcd":
+        fleet.create(task_id, IMAGE, reference=f"job/{task_id}"), fleet.start(task_id, worker=f"w-{task_id}")
+    ends = [(fleet.wait(1), fleet.finish(task_id).ended_at)[1] for task_id in "cab"]
+    with fleet.queue.reading() as view:
+        for which, expected in [
+            (TaskFilter(ended_after=ends[0]), "ab"),
+            (TaskFilter(worker="w-d"), "d"),
+            (TaskFilter(reference="job/c", status="succeeded"), "c"),
+        ]:
+            assert "".join(task.order.task_id for task in view.tasks.page(which)) == expected
