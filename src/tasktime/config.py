@@ -1,6 +1,7 @@
 """Where settings come from: flags, then `TASKTIME_*` variables, then `tasktime.toml`."""
 
 import json
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,7 +10,6 @@ from typing import Annotated, Any, NamedTuple, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput, did_you_mean
 from tasktime.settings import Settings
 from tasktime.sources.defaults import Endpoint
@@ -32,8 +32,13 @@ class Options(Struct, frozen=True, kw_only=True):
         None
     )
     report_token: Annotated[str | None, Meta(description="Allows all but create, validate and cancel")] = None
+    token_file: Annotated[str | None, Meta(description="A file that holds token, or several on a line each")] = None
+    read_token_file: Annotated[str | None, Meta(description="The same for read_token")] = None
+    worker_token_file: Annotated[str | None, Meta(description="The same for worker_token")] = None
+    report_token_file: Annotated[str | None, Meta(description="The same for report_token")] = None
     max_body_bytes: Annotated[int, Meta(description="Largest request body, also once unpacked", ge=1)] = 32 * 2**20
     max_batch_samples: Annotated[int, Meta(description="Most samples in one request", ge=1)] = 10_000
+    max_metric_records: Annotated[int, Meta(description="Most records that /metrics lists", ge=0)] = 1000
     task_retention_seconds: Annotated[float, Meta(description="How long finished tasks are kept", ge=0)] = 604_800
     keep_samples_per_record: Annotated[
         Annotated[int, Meta(ge=1)] | None,
@@ -43,16 +48,6 @@ class Options(Struct, frozen=True, kw_only=True):
         dict[str, Endpoint], Meta(description="The GPU and worker behind each inference server's address")
     ] = {}
     url: Annotated[str | None, Meta(description="The service that the client and the LiteLLM callback call")] = None
-
-    def __post_init__(self) -> None:
-        tokens = {name: token for name in TOKENS if (token := getattr(self, name))}
-        for name, token in tokens.items():
-            if not (checks.name(name, token).isascii() and token.isprintable()) or token != token.strip():
-                raise InvalidInput(name, "must be printable ASCII with no space at either end")
-        if tokens and not self.token:
-            raise InvalidInput("token", f"must be set as well, or {min(tokens)} would protect nothing")
-        if len(set(tokens.values())) < len(tokens):
-            raise InvalidInput("token", f"{', '.join(TOKENS)} must all differ")
 
     def __repr__(self) -> str:
         return "Options(…)"  # it holds secrets
@@ -92,7 +87,7 @@ def load(flags: Mapping[str, str], environment: Mapping[str, str], file: Path | 
     from_file = _read(path) if path != Path(FILE_NAME) or file or path.exists() else {}
     found: dict[str, tuple[Any, str]] = {name: (value, f"{name} in {path}") for name, value in from_file.items()}
     for variable, text in environment.items():
-        if variable.startswith(PREFIX) and variable != PREFIX + "CONFIG" and text:
+        if variable.startswith(PREFIX) and variable != PREFIX + "CONFIG" and text and not _injected(variable, text):
             found[variable.removeprefix(PREFIX).lower()] = text, variable
     found |= {name: (text, "--" + name.replace("_", "-")) for name, text in flags.items()}
     values = {name: _converted(name, value, origin) for name, (value, origin) in found.items()}
@@ -104,6 +99,12 @@ def load(flags: Mapping[str, str], environment: Mapping[str, str], file: Path | 
     except InvalidInput as error:
         _, origin = found.get(error.field_name.partition(".")[0], (None, PREFIX + error.field_name.upper()))
         raise InvalidInput(error.field_name, f"{error.message} (see {origin})") from None
+
+
+def _injected(variable: str, text: str) -> bool:
+    """Kubernetes gives every container such variables for a Service named `tasktime`, `tasktime-db` and so on."""
+    is_link = variable.endswith("_PORT") and text.startswith(("tcp://", "udp://", "sctp://"))
+    return is_link or bool(re.search(r"_SERVICE_(HOST|PORT)(_\w+)?$|_PORT_\d+_(TCP|UDP|SCTP)(_\w+)?$", variable))
 
 
 def _read(path: Path) -> dict[str, Any]:

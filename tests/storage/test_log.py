@@ -45,7 +45,7 @@ def timings(count, *, start=1_700_000_000, slowdown=1, **labels):
 
 def append(database, samples):
     with database.writing() as writing:
-        return log.append(writing, samples)
+        return len(log.append(writing, samples))
 
 
 def in_memory(samples, **settings):

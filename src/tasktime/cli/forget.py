@@ -40,7 +40,7 @@ def forget(
 ) -> None:
     """Drop samples, after showing how many. Every replica then learns the rest afresh."""
     from tasktime.cli import store
-    from tasktime.storage.forgetting import Selection
+    from tasktime.storage.forgetting import Selection, correct_future_times
 
     if not fields and before is None:
         raise InvalidInput("", "say which samples to forget, with --source, --worker, --before, --model or --gpu-name")
@@ -59,6 +59,7 @@ def forget(
             tell(f"Names must match exactly; tasktime records lists them. The sources are: {sources or 'none'}.")
         if matched and not dry_run and (yes or _confirmed()):
             forgotten = selection.forget()
+            correct_future_times(database)
             store.settle(database, config)
     if as_json:
         show_json({"matched": matched, "forgotten": forgotten})

@@ -6,6 +6,7 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import zip_longest
 from pathlib import Path
 from typing import TextIO
 
@@ -20,10 +21,14 @@ from tasktime.domain.errors import InvalidInput
 
 _PLAIN_PROGRESS_SECONDS = 5
 _UNLIMITED_WIDTH = 10_000
+_MOST_FITTED_ROWS = 200
+"""Fitting a table to the terminal costs a millisecond a row."""
 
 
 def printable(text: str) -> str:
     """Users' text must not drive the terminal."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
 
 
@@ -50,6 +55,10 @@ def show_json(value: object) -> None:
 
 def show_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A title that starts with `>` heads a column of numbers."""
+    rows = list(rows)
+    if len(rows) > _MOST_FITTED_ROWS:
+        _show_long_table(titles, rows)
+        return
     columns = [
         Column(title[1:], justify="right", overflow="fold") if title.startswith(">") else Column(title, overflow="fold")
         for title in titles
@@ -58,6 +67,18 @@ def show_table(titles: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console(width=None if sys.stdout.isatty() else _UNLIMITED_WIDTH).print(table)
+
+
+def _show_long_table(titles: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    lines = [[title.removeprefix(">") for title in titles]]
+    for row in rows:
+        cells = [printable(str(cell)).split("\n") for cell in row]
+        lines += map(list, zip_longest(*cells, *[()] * (len(titles) - len(cells)), fillvalue=""))
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    layout = "  ".join(
+        f"{{:{'>' if t.startswith('>') else '<'}{width}}}" for t, width in zip(titles, widths, strict=True)
+    )
+    print("\n".join([layout.format(*line).rstrip() for line in lines]), flush=True)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from tasktime.estimation.engine import Engine
 from tasktime.settings import Settings
 from tasktime.storage import replica, schema, stored_settings
 from tasktime.storage.database import Database, exists
-from tasktime.storage.forgetting import Selection
+from tasktime.storage.forgetting import Selection, correct_future_times
 from tasktime.storage.importing import add_history
 
 
@@ -54,6 +54,7 @@ def learned(config: Config) -> Engine:
 def add(config: Config, samples: Iterable[Sample], total: int, representatives: list[Sample]) -> tuple[int, Engine]:
     """Store the samples, learn them and leave a snapshot. `representatives` has one of each record and worker."""
     with closing(Database(config.options.db)) as database:
+        correct_future_times(database)
         settle(database, config).check_room(representatives)
         stored_settings.adopt(database, config.settings)
         added = 0

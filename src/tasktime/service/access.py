@@ -1,6 +1,5 @@
 """Who may call what. A route that names no `Access` needs the full token."""
 
-import hashlib
 import hmac
 import ipaddress
 from enum import Enum
@@ -11,7 +10,7 @@ from litestar.connection import ASGIConnection
 from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
 from litestar.handlers import BaseRouteHandler
 
-from tasktime.config import TOKENS, Options
+from tasktime.service.tokens import Tokens
 
 COOKIE = "tasktime_dashboard"
 
@@ -27,32 +26,21 @@ class Access(Enum):
     FULL = ("token",)
 
 
-def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler, options: Options) -> None:
+def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler, tokens: Tokens) -> None:
     access = handler.opt.get("access", Access.FULL)
     if access is Access.PUBLIC:
         return
-    if not options.token:
+    if not tokens.are_set:
         _require_local(connection)
         return
     scheme, _, presented = connection.headers.get("authorization", "").partition(" ")
-    held = token_named(presented.strip(), options) if scheme.lower() == "bearer" else None
+    held = tokens.name_of(presented.strip()) if scheme.lower() == "bearer" else None
     if held is None and handler.opt.get("page"):
-        held = _signed_in_as(connection.cookies.get(COOKIE, ""), options)
+        held = _signed_in_as(connection.cookies.get(COOKIE, ""), tokens)
     if held is None:
         raise NotAuthorizedException("send the header Authorization: Bearer TOKEN")
     if held not in access.value:
         raise PermissionDeniedException(f"the {held.replace('_', ' ')} does not allow this call")
-
-
-def token_named(presented: str, options: Options) -> str | None:
-    """Every token is compared, as a digest, so that the time taken tells nothing of any."""
-    digest = hashlib.sha256(presented.encode("utf-8", "replace")).digest()
-    matches = [
-        name
-        for name in TOKENS
-        if (token := getattr(options, name)) and hmac.compare_digest(digest, hashlib.sha256(token.encode()).digest())
-    ]
-    return matches[0] if matches else None
 
 
 def cookie_for(token: str) -> str:
@@ -67,9 +55,9 @@ def is_loopback(host: str | None) -> bool:
         return False
 
 
-def _signed_in_as(cookie: str, options: Options) -> str | None:
+def _signed_in_as(cookie: str, tokens: Tokens) -> str | None:
     presented = cookie.encode("utf-8", "replace")
-    cookies = [cookie_for(token).encode() for token in (options.token, options.read_token) if token]
+    cookies = [cookie_for(token).encode() for token, name in tokens.valid().items() if name in Access.PAGE.value]
     return "read_token" if sum(hmac.compare_digest(presented, cookie) for cookie in cookies) else None
 
 

@@ -24,7 +24,7 @@ def create_app(config: Config) -> Front:
     runtime = Runtime(config)
 
     async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-        access.guard(connection, handler, config.options)
+        access.guard(connection, handler, runtime.tokens)
 
     app = Litestar(
         [

@@ -5,6 +5,7 @@ from typing import Any
 
 from litestar import Litestar
 
+from tasktime.service.bodies import Arrival
 from tasktime.service.coefficients import PATH, Coefficients
 from tasktime.service.replies import failure_body
 from tasktime.service.runtime import Runtime
@@ -50,17 +51,7 @@ class Front:
         self.runtime.pacing.record(path, status, began)
 
     async def _route(self, scope: Any, receive: Any, send: Any, began: float) -> None:
-        status, headers = 500, scope["headers"]
-        left = False
-        unread = any(
-            name == b"transfer-encoding" or (name == b"content-length" and value != b"0") for name, value in headers
-        )
-
-        async def read() -> Any:
-            nonlocal unread, left
-            message = await receive()
-            unread, left = message.get("more_body", False), message["type"] == "http.disconnect"
-            return message
+        status, arrival = 500, Arrival(scope, receive)
 
         async def watch(message: Any) -> None:
             nonlocal status
@@ -68,12 +59,13 @@ class Front:
                 status, message["headers"] = message["status"], list(message["headers"])
                 if scope["path"] == QUEUE_SUMMARY_PATH:
                     message["headers"].append(_JSON_TO_ANYONE[1])
-                if unread and scope["http_version"].startswith("1"):
+                if arrival.is_unread:
                     # The server drops a connection whose body was left unread. The client must not use it again.
                     message["headers"].append((b"connection", b"close"))
             await send(message)
 
         try:
-            await self.app(scope, read, watch)
+            await self.app(scope, arrival, watch)
         finally:
-            self.runtime.pacing.record(scope.get("path_template", "unknown"), _CLIENT_LEFT if left else status, began)
+            route = scope.get("path_template", "unknown")
+            self.runtime.pacing.record(route, _CLIENT_LEFT if arrival.client_left else status, began)

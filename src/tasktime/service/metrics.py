@@ -1,11 +1,13 @@
 """Prometheus metrics, all computed when they are scraped."""
 
+import heapq
+import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import accumulate, chain
-from typing import Any
+from typing import Any, get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
@@ -14,36 +16,38 @@ from prometheus_client.registry import Collector
 from tasktime.codec.flat import gpu_fields, model_fields
 from tasktime.domain.answers import RecordSummary
 from tasktime.domain.errors import Unavailable
+from tasktime.estimation.records import Record
 from tasktime.service.pacing import BUCKET_SECONDS
 from tasktime.service.runtime import Runtime
+from tasktime.storage.database import Cause
 from tasktime.storage.task_rows import TaskFilter
 
 OUTCOMES = """
     succeeded failed invalidated cancelled lease_expired
     queue_timeout execution_timeout validation_timeout upload_timeout
 """.split()
-_RECORDS_A_PIECE = 100
+_BYTES_A_RECORD = 2800
+"""On average, at most. Records with very long names use up more than one of `max_metric_records`."""
+_SOUND_SAMPLES = 1000
+"""From here on, a record's miss rate says enough to raise an alert."""
 _RECORD_GAUGES: dict[str, tuple[str, Callable[[RecordSummary], float | None]]] = {
     "samples": ("Finished tasks that the record has learned from.", lambda record: record.samples),
     "timeouts": ("Timeouts reported for the record.", lambda record: record.timeouts),
     "ready": ("1 once the record has warmup_samples.", lambda record: record.ready),
     "error_ratio": ("Recent mean absolute log error, scored before learning.", lambda record: record.error),
     "miss_ratio": ("Recent share of tasks that outlasted their deadline.", lambda record: record.miss_rate),
+    "speed_change_ratio": ("How long tasks take now over the longer past.", lambda record: record.speed_change),
 }
 
 
 def render(runtime: Runtime) -> Iterator[bytes]:
-    """In small pieces, since building or freeing one large text would keep every request waiting."""
-    previous = None
-    for family in chain(_process(runtime), _tasks(runtime), _learned(runtime)):
-        text = generate_latest(_Fixed(family, runtime.pacing.give_way))
-        yield text.split(b"\n", 2)[2] if family.name == previous else text  # HELP and TYPE come once
-        previous = family.name
+    for family in chain(_process(runtime), _tasks(runtime), _records(runtime), _workers(runtime)):
+        family.samples = _paced(family.samples, runtime.pacing.give_way)  # type: ignore[assignment]
+        yield generate_latest(_Fixed(family))
 
 
 class _Fixed(Collector):
-    def __init__(self, family: Metric, pause: Callable[[], None]) -> None:
-        family.samples = _paced(family.samples, pause)  # type: ignore[assignment]
+    def __init__(self, family: Metric) -> None:
         self._family = family
 
     def collect(self) -> Iterable[Metric]:
@@ -58,7 +62,7 @@ def _paced(items: Iterable[Any], pause: Callable[[], None]) -> Iterator[Any]:
 
 def _process(runtime: Runtime) -> Iterator[Metric]:
     yield GaugeMetricFamily("tasktime_database_up", "1 while the database answers.", runtime.database_up)
-    behind = max(runtime.last_entry - runtime.replica.entry, 0)
+    behind = max(runtime.head.last_entry - runtime.replica.entry, 0)
     yield GaugeMetricFamily("tasktime_replica_lag_entries", "Log entries not yet learned by this process.", behind)
     age = time.monotonic() - runtime.current_at
     yield GaugeMetricFamily("tasktime_replica_lag_seconds", "Time since this process had the whole log.", age)
@@ -73,6 +77,12 @@ def _process(runtime: Runtime) -> Iterator[Metric]:
         buckets = list(zip([*map(str, BUCKET_SECONDS), "+Inf"], accumulate(seen.counts), strict=True))
         latency.add_metric([route, str(status), str(os.getpid())], buckets, seen.seconds)
     yield latency
+    replays = CounterMetricFamily(
+        "tasktime_replays", "Times that this process learned the log again.", labels=["cause"]
+    )
+    for cause in (*get_args(Cause), "unknown"):
+        replays.add_metric([cause], runtime.replays.counts[cause])
+    yield replays
 
 
 def _tasks(runtime: Runtime) -> Iterator[Metric]:
@@ -94,25 +104,45 @@ def _tasks(runtime: Runtime) -> Iterator[Metric]:
         yield CounterMetricFamily("tasktime_retried_attempts", retried, totals.get("retried", 0))
 
 
-def _learned(runtime: Runtime) -> Iterator[Metric]:
-    engine, pause = runtime.engine, runtime.pacing.give_way
-    records = [(_labels(r), r) for r in map(engine.record, _paced(range(len(engine.catalog)), pause))]
-    pieces = [records[first : first + _RECORDS_A_PIECE] for first in range(0, len(records), _RECORDS_A_PIECE)]
-    records.clear()
+def _records(runtime: Runtime) -> Iterator[Metric]:
+    listed, total = _listed(runtime), len(runtime.engine.catalog)
+    yield GaugeMetricFamily("tasktime_records", "Records that this process holds.", total)
+    left_out = "Records that max_metric_records keeps out of these metrics."
+    yield GaugeMetricFamily("tasktime_records_left_out", left_out, max(total - len(listed), 0))
     for name, (text, read) in _RECORD_GAUGES.items():
-        for piece in pieces:
-            gauge = GaugeMetricFamily(f"tasktime_record_{name}", text)
-            for labels, record in piece:
-                if (value := read(record)) is not None:
-                    gauge.add_sample(gauge.name, labels, value)
-            yield gauge
-    while pieces:
-        gauge = GaugeMetricFamily("tasktime_record_coefficient", "Each public coefficient, in its own unit.")
-        for labels, record in _paced(pieces.pop(), pause):
-            for name, value in record.coefficients.items() if record.samples else ():
-                gauge.add_sample(gauge.name, labels | {"coefficient": name}, value)
+        gauge = GaugeMetricFamily(f"tasktime_record_{name}", text)
+        for labels, record in _paced(listed, runtime.pacing.give_way):
+            if (value := read(record)) is not None:
+                gauge.add_sample(gauge.name, labels, value)
         yield gauge
+    gauge = GaugeMetricFamily("tasktime_record_coefficient", "Each coefficient, in its own unit.")
+    for labels, record in _paced(listed, runtime.pacing.give_way):
+        for name, value in record.coefficients.items() if record.samples else ():
+            gauge.add_sample(gauge.name, labels | {"coefficient": name}, value)
+    yield gauge
 
+
+def _listed(runtime: Runtime) -> list[tuple[dict[str, str], RecordSummary]]:
+    """First the records that miss too often, worst first, since alerts are about those. Then the busiest."""
+    engine, pause, most = runtime.engine, runtime.pacing.give_way, runtime.options.max_metric_records
+
+    def concern(record: Record) -> tuple[bool, float, int]:
+        miss_rate = record.scorecard.miss_rate if record.scorecard.miss_rate > engine.settings.target_miss_rate else 0
+        return bool(miss_rate) and record.samples >= _SOUND_SAMPLES, miss_rate, record.samples
+
+    listed, room = [], most * _BYTES_A_RECORD
+    for record in _paced(heapq.nlargest(most, _paced(list(engine.catalog.by_number.values()), pause), concern), pause):
+        summary = engine.record(record.number)
+        labels = _labels(summary)
+        line_bytes = len(json.dumps(labels, ensure_ascii=False).encode()) + 100
+        if (room := room - line_bytes * (len(_RECORD_GAUGES) + len(summary.coefficients))) < 0:
+            break
+        listed.append((labels, summary))
+    return listed
+
+
+def _workers(runtime: Runtime) -> Iterator[Metric]:
+    engine, pause = runtime.engine, runtime.pacing.give_way
     verdicts = [engine.worker(name).verdict for name in _paced(list(engine.workers), pause)]
     workers = GaugeMetricFamily("tasktime_workers", "Named workers by verdict.", labels=["verdict"])
     for verdict in ("normal", "slow", "fast"):

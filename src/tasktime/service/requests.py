@@ -26,6 +26,7 @@ PAGE_FIELDS = {
     "offset": Field("count", "Entries to pass over"),
     "limit": Field("count", f"Entries to return: {DEFAULT_PAGE} if absent, at most {LARGEST_PAGE}"),
 }
+MOST_VALUES = 1_000_000
 _QUICK_BYTES = 32_768
 
 
@@ -66,7 +67,8 @@ async def with_fields(request: AnyRequest, use: Callable[[Fields], T], *, blocki
     return Success(data=await sync_to_thread(answer) if blocking or len(body) > _QUICK_BYTES else answer())
 
 
-def parse_json(body: bytes) -> Any:
+def parse_json(body: bytes, most_values: int = MOST_VALUES) -> Any:
+    _check_values(body, most_values)
     value = None
     if b"task_args" not in body:  # those are measured by their literals, which only the slower parser keeps
         try:
@@ -172,6 +174,20 @@ class Page(NamedTuple):
                 f'<?{urlencode(filters | {"offset": str(self.span.stop), "limit": str(self.limit)})}>; rel="next"'
             )
         return Response(Success(data=items), headers=headers)
+
+
+def _check_values(body: bytes, most: int) -> None:
+    """Each value costs up to a hundred bytes once it is parsed, so they are counted first."""
+
+    def marks(text: bytes) -> int:
+        return text.count(b",") + text.count(b"[") + text.count(b"{")
+
+    if len(body) <= most or marks(body) <= most:
+        return
+    # With the escapes gone, every other piece between quotes is a string. A member has at most four quotes.
+    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * most or marks(b"".join(unescaped.split(b'"')[::2])) > most:
+        raise InvalidInput("body", f"must hold at most {most:,} JSON values; send less at once")
 
 
 def _unpack(packed: bytes, at_most: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
 from tasktime.scheduling.task import Moment, TaskState
 from tasktime.service.pacing import Pacing
+from tasktime.service.replays import Replays
+from tasktime.service.tokens import Tokens
 from tasktime.service.waiting import Waiting
 from tasktime.storage import forgetting, log
 from tasktime.storage.database import Database
@@ -22,6 +25,7 @@ from tasktime.storage.queue import TaskQueue
 from tasktime.storage.replica import Replica
 
 FOLLOW_SECONDS = 0.1
+SILENCE_SECONDS = 3.0
 SWEEP_SECONDS = 0.25
 REMOVE_TASKS_SECONDS = 1.0
 RETAIN_SECONDS = 3600.0
@@ -33,18 +37,18 @@ logger = logging.getLogger(__name__)
 
 class Runtime:
     def __init__(self, config: Config) -> None:
-        self.options = config.options
+        self.options, self.tokens = config.options, Tokens(config.options)
         self.pacing = Pacing()
         self.database = Database(config.options.db)
+        self.head = self.database.head()
+        """As it was last read."""
         self.replica = Replica(self.database, config.settings, self.pacing.give_way)
         with suppress(log.DamagedEntry):  # it starts, is not ready, and logs why from the background
-            self.replica.catch_up(self.database.head())
+            self.replica.catch_up(self.head)
+        self.replays = Replays(self.database, config.options.db, self.replica)
         self.queue = TaskQueue(self.database, lambda: self.engine, on_append=self._await_entry, on_news=self._notify)
         self.planner, self.waiting = Planner(self.queue, lambda: self.engine), Waiting(self.queue)
-        self._last_task = 0
-        self.database_up = True
-        self.last_entry = self.replica.entry
-        self.current_at = time.monotonic()
+        self.current_at = self._answered_at = time.monotonic()
         """When this process last knew that it had learned the whole log."""
         self._stopping, self._news = threading.Event(), threading.Event()
         self._progress = threading.Condition()
@@ -52,12 +56,19 @@ class Runtime:
         self._frozen_records = -1
 
     @property
+    def database_up(self) -> bool:
+        """A database that is frozen gives no error, so what counts is that it has answered lately."""
+        return time.monotonic() - self._answered_at < SILENCE_SECONDS
+
+    @property
     def engine(self) -> Engine:
         return self.replica.engine
 
     async def start(self) -> None:
         self.waiting.start()
-        self._every(FOLLOW_SECONDS, self._follow, self._news)
+        self._every(FOLLOW_SECONDS, self._watch)
+        self._every(SILENCE_SECONDS, self._follow, self._news)
+        self._every(FOLLOW_SECONDS, lambda: self.replays.run_if_due(self.head))
         self._every(SWEEP_SECONDS, self.queue.sweep)
         self._every(REMOVE_TASKS_SECONDS, lambda: self.queue.remove_ended(self.options.task_retention_seconds))
         if kept := self.options.keep_samples_per_record:
@@ -65,10 +76,12 @@ class Runtime:
 
     def stop(self) -> None:
         self.waiting.stop()
+        self.replays.stop()
         self._stopping.set()
         self._news.set()
+        give_up_at = time.monotonic() + 5
         for thread in self._threads:
-            thread.join(timeout=5)
+            thread.join(timeout=max(give_up_at - time.monotonic(), 0))
         if not any(thread.is_alive() for thread in self._threads):
             try:
                 self.replica.save()
@@ -80,11 +93,10 @@ class Runtime:
         """Returns only once they are committed."""
         self.engine.check_room(samples)
         with self.database.writing() as writing:
-            accepted = log.append(writing, samples)
-        if accepted == len(samples) and all(sample.finished_at is not None for sample in samples):
-            self.replica.has_written(writing.head.last_entry, samples)
+            stored = log.append(writing, samples)
+        self.replica.has_written(writing.head.last_entry, stored)
         self._await_entry(writing.head.last_entry)
-        return Receipt(accepted, len(samples) - accepted)
+        return Receipt(len(stored), len(samples) - len(stored))
 
     def shown(self, tasks: list[TaskState], now: Moment) -> list[TaskData]:
         """Tasks as callers see them, each with when it should start and finish."""
@@ -101,18 +113,25 @@ class Runtime:
             patience = self.current_at + READ_YOUR_WRITES_SECONDS - time.monotonic()
             self._progress.wait_for(lambda: self.replica.entry >= entry, max(patience, 0))
 
-    def _follow(self) -> None:
+    def _watch(self) -> None:
+        """This has a thread of its own, so that no long piece of learning can hide how the database is."""
         asked_at = time.monotonic()
         try:
             head = self.database.head()
         except Unavailable:
-            self.database_up = False
+            self._answered_at = -math.inf
             raise
-        self.database_up, self.last_entry = True, head.last_entry
-        if head.last_task != self._last_task:
-            self._last_task = head.last_task
+        before, self.head, self._answered_at = self.head, head, time.monotonic()
+        if head.last_task != before.last_task:
             self.waiting.notify()
-        self.replica.catch_up(head)
+        if head.last_entry > self.replica.entry:
+            self._news.set()
+        else:
+            self.current_at = asked_at
+
+    def _follow(self) -> None:
+        asked_at = time.monotonic()
+        self.replica.follow(self.database.head())
         with self._progress:
             self.current_at = asked_at
             self._progress.notify_all()

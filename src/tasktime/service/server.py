@@ -1,35 +1,44 @@
 """Running the application under Granian."""
 
 import gc
+import logging
 import multiprocessing
 import os
 import socket
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 from granian import Granian
-from granian.constants import Interfaces
+from granian.constants import HTTPModes, Interfaces
+from granian.http import HTTP1Settings
 from granian.log import LogLevels
 from litestar.concurrency import set_asyncio_executor
 
 from tasktime.config import Config, Options
-from tasktime.domain.errors import InvalidInput
+from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.service import logs
 from tasktime.service.access import is_loopback
 from tasktime.service.app import create_app
+from tasktime.service.bodies import PATIENCE_SECONDS
+from tasktime.service.tokens import Tokens
 
 DRAIN_SECONDS = 20
+MOST_CONNECTIONS = 10_000
+_SPARE_FILES = 200
 _THREADS = 32
 _ALLOCATIONS_PER_COLLECTION = 10_000  # at the default of 700, each batch of samples is walked many times
 _SWITCH_SECONDS = 0.0005  # how long a busy thread may keep the event loop waiting; Python's default is 0.005
 
+logger = logging.getLogger(__name__)
+
 
 def listening_address(options: Options) -> str:
     """The address to bind, once it is known to be allowed and free."""
-    if not options.token and not is_loopback(options.host):
+    if not Tokens(options).are_set and not is_loopback(options.host):
         raise InvalidInput("host", f"{options.host} is open to the network, so set TASKTIME_TOKEN, or use 127.0.0.1")
     address = "127.0.0.1" if options.host == "localhost" else options.host
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
@@ -52,6 +61,10 @@ def serve(config: Config, address: str) -> None:
         port=config.options.port,
         workers=config.options.workers,
         interface=Interfaces.ASGI,
+        http=HTTPModes.http1,  # while it waits to see which version a client speaks, no timeout runs
+        http1_settings=HTTP1Settings(header_read_timeout=1000 * PATIENCE_SECONDS),
+        backpressure=_connection_ceiling(),
+        backlog=4096,
         websockets=False,
         respawn_failed_workers=True,
         workers_kill_timeout=DRAIN_SECONDS,
@@ -66,7 +79,26 @@ def _load(config: Config) -> Any:
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     set_asyncio_executor(ThreadPoolExecutor(_THREADS))
-    return create_app(config)
+    while True:
+        try:
+            return create_app(config)
+        except Unavailable as error:  # to fail here would end the processes that are still serving
+            logger.error("This process waits to start: %s", error)
+            time.sleep(2)
+
+
+def _connection_ceiling() -> int:
+    """How many connections one process may hold. Each is an open file, so that limit is raised as far as allowed."""
+    if sys.platform == "win32":
+        return MOST_CONNECTIONS
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = MOST_CONNECTIONS + _SPARE_FILES
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if 0 <= soft < allowed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    return max(allowed - _SPARE_FILES, 1)
 
 
 def _die_with_parent() -> None:

@@ -1,11 +1,12 @@
 """Connections, transactions and migrations, alike on SQLite and PostgreSQL."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import exc
@@ -14,6 +15,8 @@ from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.storage import schema
 
 LOCK_WAIT_SECONDS = 15
+FROZEN_SECONDS = 6
+"""On PostgreSQL, a replica that holds the write lock and has said nothing for this long is cut off."""
 _MIGRATION_LOCK = 0x7461736B  # any number that other applications are unlikely to lock
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "3",
@@ -23,6 +26,20 @@ _POSTGRES_DEFAULTS = {
 }
 _READ_HEAD = sa.select(schema.head)
 _LOCK_HEAD = _READ_HEAD.with_for_update()
+# Settings last for one transaction only, since behind a pooler the next may be on another connection.
+_BE_IMPATIENT = sa.text("SELECT set_config('lock_timeout', '2s', true)")
+_CUT_OFF_FROZEN = sa.text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
+    f"WHERE wait_event_type = 'Client' AND state_change < clock_timestamp() - interval '{FROZEN_SECONDS} s' "
+    "AND datname = current_database() AND usename = current_user AND pid IN "
+    "(SELECT pid FROM pg_locks WHERE relation = 'head'::regclass AND mode IN ('RowShareLock', 'RowExclusiveLock'))"
+)
+_LOCK_NOT_AVAILABLE = "55P03"
+
+Cause = Literal["forget", "retention", "settings", "import", "late samples", "wrong clocks"]
+"""Why the log must be learned again."""
+
+logger = logging.getLogger(__name__)
 
 
 class Head(NamedTuple):
@@ -43,9 +60,11 @@ class Head(NamedTuple):
 class Writing:
     """A transaction that holds the store's one write lock."""
 
-    def __init__(self, connection: sa.Connection) -> None:
-        self.connection = connection
-        self.head = Head(*connection.execute(_LOCK_HEAD).one())
+    def __init__(self, database: "Database", connection: sa.Connection, head: Head) -> None:
+        self._database, self.connection, self.head = database, connection, head
+
+    def now(self) -> float:
+        return round(self._database.time(self.connection), 6)
 
     def update_head(self, **changes: Any) -> None:
         self.connection.execute(schema.head.update(), changes)
@@ -56,9 +75,12 @@ class Writing:
         marks = ", ".join(["?" if self.connection.dialect.name == "sqlite" else "%s"] * len(columns))
         self.connection.exec_driver_sql(f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({marks})", rows)
 
-    def mark(self) -> None:
+    def mark(self, cause: Cause) -> None:
         """Have every replica learn the log again."""
         self.update_head(epoch=self.head.epoch + 1, marker=self.head.last_entry)
+        if self._database.revision == schema.REVISION:
+            self.connection.execute(schema.markers.delete().where(schema.markers.c.cause == cause))
+            self.connection.execute(schema.markers.insert(), {"cause": cause, "epoch": self.head.epoch})
 
 
 class Database:
@@ -103,9 +125,7 @@ class Database:
             raise Unavailable("the database is too busy")
         try:
             with self.reading() as connection:
-                if self.is_sqlite:
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield Writing(connection)
+                yield Writing(self, connection, self._lock(connection))
                 connection.commit()
         finally:
             self._turn.release()
@@ -114,11 +134,34 @@ class Database:
         with nullcontext(connection) if connection else self.reading() as using:
             return Head(*using.execute(_READ_HEAD).one())
 
+    def causes_since(self, epoch: int) -> set[Cause]:
+        with self.reading() as connection:
+            later = sa.select(schema.markers.c.cause).where(schema.markers.c.epoch > epoch)
+            return set(connection.execute(later).scalars())
+
     def time(self, connection: sa.Connection) -> float:
         """The store's own clock, so that replicas on hosts whose clocks differ agree on durations."""
         if self.is_sqlite:
             return time.time()
         return float(connection.exec_driver_sql("SELECT extract(epoch FROM clock_timestamp())").scalar_one())
+
+    def _lock(self, connection: sa.Connection) -> Head:
+        if self.is_sqlite:
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+            return self.head(connection)
+        give_up_at = time.monotonic() + LOCK_WAIT_SECONDS
+        while True:
+            connection.execute(_BE_IMPATIENT)
+            try:
+                return Head(*connection.execute(_LOCK_HEAD).one())
+            except exc.OperationalError as error:
+                if getattr(error.orig, "sqlstate", None) != _LOCK_NOT_AVAILABLE or time.monotonic() > give_up_at:
+                    raise
+            connection.rollback()
+            # No timeout of PostgreSQL's own covers a client that stops in the middle of sending a statement.
+            if connection.execute(_CUT_OFF_FROZEN).first():
+                logger.warning("A replica froze while it held the write lock. It was cut off, and its write undone")
+            connection.rollback()
 
     def _sqlite_engine(self) -> sa.Engine:
         engine = sa.create_engine(
@@ -136,18 +179,16 @@ class Database:
     def _postgres_engine(self) -> sa.Engine:
         url = self._url.set(query={**_POSTGRES_DEFAULTS, **self._url.query})
         try:
-            engine = sa.create_engine(url, pool_pre_ping=True, pool_timeout=5, hide_parameters=True)
+            return sa.create_engine(
+                url,
+                isolation_level="READ COMMITTED",  # whoever gets the lock must see what the last holder wrote
+                connect_args={"prepare_threshold": None},  # a pooler may not keep prepared statements
+                pool_pre_ping=True,
+                pool_timeout=5,
+                hide_parameters=True,
+            )
         except ImportError:
             raise InvalidInput("db", "PostgreSQL needs the extra 'postgres': pip install '.[postgres]'") from None
-
-        @sa.event.listens_for(engine, "connect")
-        def configure(connection: Any, _: object) -> None:
-            # A replica that freezes while it holds the write lock must not stop the others for long.
-            connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
-            connection.execute("SET idle_in_transaction_session_timeout = '10s'")
-            connection.commit()
-
-        return engine
 
     def _open(self, migrate: bool) -> str:
         with self.reading() as connection:

@@ -1,10 +1,18 @@
-"""Removing entries from the log. Each removal puts a marker there, so every replica learns afresh."""
+"""Removing and correcting entries of the log. Each change puts a marker there, so every replica learns afresh.
 
-from collections.abc import Mapping
+Entries go a chunk at a time, so that other writers are never kept waiting. Replicas wait for the markers to stop.
+"""
+
+import logging
+import math
+import time
+from array import array
+from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import sqlalchemy as sa
 
-from tasktime.storage.database import Database
+from tasktime.storage.database import Cause, Database
 from tasktime.storage.schema import samples as table
 
 RECORD_COLUMNS = [
@@ -12,6 +20,10 @@ RECORD_COLUMNS = [
     for name in "task_type gpu_name gpu_vram model variant dtype quantize_bits quantization_config".split()
 ]
 RETENTION_SLACK = 1.1  # a trim makes every replica learn again, so it waits until there is something to gain
+_CHUNK = 2000
+_CLOCK_SLACK_SECONDS = 5
+
+logger = logging.getLogger(__name__)
 
 
 class Selection:
@@ -29,25 +41,65 @@ class Selection:
             return {source: count for source, count in connection.execute(query)}  # noqa: C416
 
     def forget(self) -> int:
-        with self._database.writing() as writing:
-            removed = writing.connection.execute(table.delete().where(*self._where)).rowcount
-            if removed:
-                writing.mark()
-        return removed
+        return _remove(self._database, self._entries(), "forget")
+
+    def _entries(self) -> Iterator[int]:
+        """Those that match now. Entries that arrive meanwhile were not counted, and stay."""
+        after, last = 0, self._database.head().last_entry
+        while True:
+            later = sa.select(table.c.entry).where(*self._where, table.c.entry > after, table.c.entry <= last)
+            with self._database.reading() as connection:
+                entries = connection.execute(later.order_by(table.c.entry).limit(10 * _CHUNK)).scalars().all()
+            if not entries:
+                return
+            yield from entries
+            after = entries[-1]
 
 
 def retain(database: Database, per_record: int) -> int:
     """Keep the newest entries of each record, and return how many others were removed."""
+    correct_future_times(database)
     crowded = (
         sa.select(*RECORD_COLUMNS).group_by(*RECORD_COLUMNS).having(sa.func.count() > per_record * RETENTION_SLACK)
     )
+    older = array("q")
     with database.reading() as connection:
-        records = connection.execute(crowded).all()
-    removed = 0
-    for record in records:
-        entries = sa.select(table.c.entry).where(*(c == value for c, value in zip(RECORD_COLUMNS, record, strict=True)))
-        older = entries.order_by(table.c.finished_at.desc(), table.c.entry.desc()).offset(per_record)
+        for record in connection.execute(crowded).all():
+            its = (column == value for column, value in zip(RECORD_COLUMNS, record, strict=True))
+            entries = sa.select(table.c.entry).where(*its).order_by(table.c.finished_at.desc(), table.c.entry.desc())
+            older.extend(connection.execute(entries.offset(per_record)).scalars())
+    return _remove(database, iter(older), "retention")
+
+
+def correct_future_times(database: Database) -> None:
+    """Release 1.0 stored whatever time a client gave. An entry dated ahead gets the time of the next sound one."""
+    with database.reading() as connection:
+        is_ahead = table.c.finished_at > database.time(connection) + _CLOCK_SLACK_SECONDS
+        ahead = sorted(connection.execute(sa.select(table.c.entry).where(is_ahead)).scalars())
+    next_sound = sa.select(table.c.entry, table.c.finished_at).where(table.c.entry > sa.bindparam("after"), ~is_ahead)
+    redate = table.update().where(table.c.entry == sa.bindparam("which"))
+    sound_entry, sound_time = 0.0, 0.0
+    for first in range(0, len(ahead), _CHUNK):
         with database.writing() as writing:
-            removed += writing.connection.execute(table.delete().where(table.c.entry.in_(older))).rowcount
-            writing.mark()
+            changes = []
+            for entry in ahead[first : first + _CHUNK]:
+                if entry > sound_entry:
+                    found = writing.connection.execute(next_sound.order_by(table.c.entry).limit(1), {"after": entry})
+                    sound_entry, sound_time = found.first() or (math.inf, writing.now())
+                changes.append({"which": entry, "finished_at": sound_time})
+            writing.connection.execute(redate, changes)
+            writing.mark("wrong clocks")
+    if ahead:
+        logger.warning("%d samples were dated in the future, and now stand in the order of their receipt", len(ahead))
+
+
+def _remove(database: Database, entries: Iterator[int], cause: Cause) -> int:
+    removed, held_seconds = 0, 0.0
+    while chunk := list(islice(entries, _CHUNK)):
+        time.sleep(min(held_seconds, 0.1))  # SQLite's lock goes to whoever asks first, so the others need a gap
+        began = time.monotonic()
+        with database.writing() as writing:
+            removed += writing.connection.execute(table.delete().where(table.c.entry.in_(chunk))).rowcount
+            writing.mark(cause)
+        held_seconds = time.monotonic() - began
     return removed

@@ -19,4 +19,4 @@ def add_history(database: Database, samples: Iterable[Sample]) -> Iterator[tuple
     while chunk := list(islice(remaining, CHUNK)):
         with database.writing() as writing:
             added = log.append(writing, chunk, imported_after=earlier)
-        yield len(chunk), added
+        yield len(chunk), len(added)

@@ -2,12 +2,12 @@
 
 import math
 import secrets
-import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 import sqlalchemy as sa
+from msgspec.structs import replace
 
 from tasktime.codec.rows import SampleRow, from_row, to_row
 from tasktime.domain.errors import Unavailable
@@ -34,36 +34,39 @@ class DamagedEntry(Unavailable):
         self.entry = entry
 
 
-def append(writing: Writing, samples: Sequence[Sample], *, imported_after: int | None = None) -> int:
-    """Add the samples whose ids are new, and return how many those were.
+def append(
+    writing: Writing, samples: Sequence[Sample], *, now: float | None = None, imported_after: int | None = None
+) -> list[Sample]:
+    """Add the samples whose ids are new, and return those with the times that they are stored under.
 
     History must not override what is newer, so it puts a marker in the log. An import gives the log's last entry
     from before it began, and any of its samples that is older than one of those in its record is history.
     """
     lateness, enough = (LIVE_LATENESS_SECONDS, BACKFILL_SAMPLES) if imported_after is None else (0.0, 1)
-    now, head = round(time.time(), 6), writing.head
+    now, head = writing.now() if now is None else round(now, 6), writing.head
     check_defined(head, [sample.workload for sample in samples])
     seen = _known_ids(writing.connection, [sample.sample_id for sample in samples if sample.sample_id])
     prefix = secrets.token_hex(8)
-    rows: list[SampleRow] = []
+    new: list[Sample] = []
+    rows: list[tuple[Any, ...]] = []
     for sample in samples:
-        row = to_row(sample)
-        if row.sample_id is None:
-            row = row._replace(sample_id=f"{head.last_entry + len(rows) + 1:x}-{prefix}")
-        if row.sample_id not in seen:
-            seen.add(row.sample_id)
-            rows.append(row._replace(finished_at=now) if row.finished_at is None else row)
-    if not rows:
-        return 0
-    late = [row for row in rows if (row.finished_at or 0) + lateness < head.newest_finished_at]
+        entry = head.last_entry + len(new) + 1
+        if (sample_id := sample.sample_id or f"{entry:x}-{prefix}") not in seen:
+            seen.add(sample_id)
+            new.append(_received(sample, now))
+            row = to_row(new[-1])
+            rows.append((entry, *(row if sample.sample_id else row._replace(sample_id=sample_id))))
+    if not new:
+        return new
+    late = [sample for sample in new if (sample.finished_at or 0) + lateness < head.newest_finished_at]
     among = head.last_entry if imported_after is None else imported_after
     is_history = len(late) >= enough and _older_than_their_records(writing, late, lateness, among)
-    writing.insert_many(table, _COLUMNS, [(entry, *row) for entry, row in enumerate(rows, head.last_entry + 1)])
-    newest = max(head.newest_finished_at, min(max(row.finished_at or 0 for row in rows), now))
-    writing.update_head(last_entry=head.last_entry + len(rows), newest_finished_at=newest)
+    writing.insert_many(table, _COLUMNS, rows)
+    newest = max(head.newest_finished_at, *(sample.finished_at or 0 for sample in new))
+    writing.update_head(last_entry=head.last_entry + len(new), newest_finished_at=newest)
     if is_history:
-        writing.mark()
-    return len(rows)
+        writing.mark("late samples" if imported_after is None else "import")
+    return new
 
 
 def history(database: Database, head: Head) -> Iterator[Sample]:
@@ -98,18 +101,26 @@ def check_entry(database: Database, head: Head, entry: int) -> None:
     list(tail(database, head._replace(last_entry=entry), entry - 1))
 
 
-def _known_ids(connection: sa.Connection, ids: list[str]) -> set[str | None]:
-    remaining, known = iter(ids), set[str | None]()
+def _received(sample: Sample, now: float) -> Sample:
+    """No task ends after it is reported, whatever its reporter's clock says. Else it would outrank all later ones."""
+    if sample.finished_at is not None and sample.finished_at <= now:
+        return sample
+    started_at = sample.started_at and max(round(now - sample.duration_seconds, 6), 0)
+    return replace(sample, started_at=started_at, finished_at=now)
+
+
+def _known_ids(connection: sa.Connection, ids: list[str]) -> set[str]:
+    remaining, known = iter(ids), set[str]()
     while chunk := list(islice(remaining, 500)):
         known.update(connection.execute(_KNOWN_IDS, {"ids": chunk}).scalars())
     return known
 
 
-def _older_than_their_records(writing: Writing, rows: list[SampleRow], lateness: float, among: int) -> bool:
+def _older_than_their_records(writing: Writing, samples: list[Sample], lateness: float, among: int) -> bool:
     oldest: dict[tuple[str, str], float] = {}
-    for row in rows if among else ():
-        key = row.gpu_name, row.model
-        oldest[key] = min(row.finished_at or 0, oldest.get(key, math.inf))
+    for sample in samples if among else ():
+        key = sample.gpu.name, sample.model.name
+        oldest[key] = min(sample.finished_at or 0, oldest.get(key, math.inf))
     for (gpu_name, model), at in oldest.items():
         newer = sa.select(table.c.entry).where(
             table.c.gpu_name == gpu_name,

@@ -137,7 +137,7 @@ class TaskQueue:
                 refusal = error  # an expiry that was applied on the way must still be committed
             if session.has_news:
                 writing.update_head(last_task=writing.head.last_task + 1)
-            appended = log.append(writing, self._with_room(session.samples)) if session.samples else 0
+            appended = session.samples and log.append(writing, self._with_room(session.samples), now=session.now.wall)
         if session.has_news:
             self._on_news()
         if appended and announce:

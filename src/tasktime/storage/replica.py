@@ -1,6 +1,7 @@
 """An engine in memory that follows the log."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 class Replica:
-    """Any thread may read `engine`. One thread at a time may call the other methods.
+    """Any thread may read `engine`. One thread may `follow` while another runs a `replay`.
 
     `pause` is called between small steps of long work, to let other threads run or to report progress.
     """
@@ -34,69 +35,88 @@ class Replica:
         """The last entry learned."""
         self.revision = 0
         """Changes whenever an answer may have."""
-        self.damage: log.DamagedEntry | None = None
-        """The entry that learning has stopped at, until it is mended or removed."""
-        self._damaged_epoch = -1
+        self._learning = threading.Lock()
         self._written: tuple[int, Sequence[Sample]] = (0, ())
+        self._stopped_at: log.DamagedEntry | None = None
+        self._replay_stopped_at: log.DamagedEntry | None = None
         self._unsaved = 0
         self._next_save = 0.0
 
+    @property
+    def damage(self) -> log.DamagedEntry | None:
+        """The entry that learning has stopped at, until it is mended or removed."""
+        return self._replay_stopped_at or self._stopped_at
+
+    def is_outdated(self, head: Head) -> bool:
+        return head.epoch != self.epoch
+
     def has_written(self, last_entry: int, samples: Sequence[Sample]) -> None:
-        """Spare reading back entries that this process has just committed, exactly as given. Any thread may call it."""
+        """Spare reading back entries that this process has just committed."""
         self._written = last_entry, samples
 
     def catch_up(self, head: Head) -> None:
-        """Learn the log as far as `head`. After a marker, the old engine answers until the new one is whole.
+        if self.is_outdated(head) or head.last_entry < self.entry:
+            self.replay(head)
+        self.follow(head)
 
-        A rebuild is finished even if another marker comes meanwhile, so that a stream of them cannot stop learning.
-        """
+    def follow(self, head: Head) -> None:
+        """Learn the new entries as far as `head`. An outdated engine does so too, until a replay replaces it."""
+        with self._learning:
+            (last_written, written), self._written = self._written, (0, ())
+            spared = written if self.entry + len(written) == last_written <= head.last_entry else ()
+            unread = log.tail(self._database, head, self.entry + len(spared))
+            try:
+                for entry, sample in chain(enumerate(spared, self.entry + 1), unread):
+                    self._learn(self.engine, sample)
+                    self.entry = entry
+                    self.revision += 1
+            except log.DamagedEntry as damage:
+                self._stopped_at = damage
+                raise
+            self.entry, self._stopped_at = max(self.entry, head.last_entry), None
+
+    def replay(self, head: Head) -> None:
+        """Learn the log as of `head` into a new engine, from a snapshot if there is one, and then put it in place."""
+        settings = settings_of(head, self._local)
+        saved = snapshots.load(self._database, head, settings)
+        engine, entry = saved or (Engine(settings), head.marker)
         try:
-            if self.damage and head.epoch == self._damaged_epoch:
-                log.check_entry(self._database, head, self.damage.entry)
-            if head.epoch != self.epoch or head.last_entry < self.entry:
-                self._rebuild(head)
-            self._follow(head)
+            if self._replay_stopped_at and not saved:  # find out before the long work
+                log.check_entry(self._database, head, self._replay_stopped_at.entry)
+            for sample in () if saved else log.history(self._database, head):
+                self._learn(engine, sample)
         except log.DamagedEntry as damage:
-            self.damage, self._damaged_epoch = damage, head.epoch
+            self._replay_stopped_at = damage
             raise
-        self.damage = None
+        entry = self._learn_tail(engine, self._database.head(), entry)
+        with self._learning:  # the new engine must have all that the old one has learned meanwhile
+            self.entry = self._learn_tail(engine, self._database.head(), entry)
+            self.engine, self.epoch, self._replay_stopped_at = engine, head.epoch, None
+            self.revision += 1
 
     def save(self) -> None:
         """Write a snapshot if anything has been learned since the last."""
-        if self._unsaved and not self.damage:
-            self._unsaved, began = 0, time.monotonic()
-            snapshots.save(self._database, self.engine, self.epoch, self.entry, self._pause)
-            self._next_save = began + (time.monotonic() - began) / SNAPSHOT_TIME_SHARE
+        with self._learning:
+            if self._unsaved and self.epoch >= 0 and not self.damage:
+                self._unsaved, began = 0, time.monotonic()
+                snapshots.save(self._database, self.engine, self.epoch, self.entry, self._pause)
+                self._next_save = began + (time.monotonic() - began) / SNAPSHOT_TIME_SHARE
 
     def save_if_due(self) -> None:
         if self._unsaved >= SNAPSHOT_EVERY and time.monotonic() >= self._next_save:
             self.save()
 
-    def _rebuild(self, head: Head) -> None:
-        settings = settings_of(head, self._local)
-        saved = snapshots.load(self._database, head, settings)
-        engine, entry = saved or (Engine(settings), head.marker)
-        for sample in () if saved else log.history(self._database, head):
-            self._learn(engine, sample)
-        with suppress(log.DamagedEntry):  # all before it is whole, and `_follow` meets it again
-            for entry, sample in log.tail(self._database, head, entry):  # noqa: B007, B020
+    def _learn_tail(self, engine: Engine, head: Head, after: int) -> int:
+        with suppress(log.DamagedEntry):  # all before it is whole, and `follow` meets it again
+            for entry, sample in log.tail(self._database, head, after):
                 self._learn(engine, sample)
-        self.engine, self.epoch, self.entry = engine, head.epoch, entry
-        self.revision += 1
-
-    def _follow(self, head: Head) -> None:
-        (last_written, written), self._written = self._written, (0, ())
-        spared = written if self.entry + len(written) == last_written <= head.last_entry else ()
-        unread = log.tail(self._database, head, self.entry + len(spared))
-        for entry, sample in chain(enumerate(spared, self.entry + 1), unread):
-            self._learn(self.engine, sample)
-            self.entry = entry
-            self.revision += 1
-        self.entry = max(self.entry, head.last_entry)
+                after = entry
+        return after
 
     def _learn(self, engine: Engine, sample: Sample) -> None:
         try:
-            engine.learn(sample)
+            if sample.workload.task_type in engine.task_types:  # else a replay under newer settings is due
+                engine.learn(sample)
         except Exception:  # a fault of ours, which every replica meets alike; the log is for ever, so they must go on
             logger.exception("The log entry %r could not be learned, and is passed over", sample.sample_id)
         self._unsaved += 1

@@ -45,6 +45,20 @@ samples = sa.Table(
     sa.Index("samples_by_record", "gpu_name", "model", "finished_at"),
 )
 
+markers = sa.Table(
+    "markers",  # the latest of each cause
+    metadata,
+    sa.Column("cause", sa.Text, primary_key=True),
+    sa.Column("epoch", sa.BigInteger, nullable=False),
+)
+
+sign_outs = sa.Table(
+    "sign_outs",  # dashboard sessions that were ended before their time
+    metadata,
+    sa.Column("session", sa.Text, primary_key=True),
+    sa.Column("expires_at", sa.Double, nullable=False),
+)
+
 snapshots = sa.Table(
     "snapshots",
     metadata,

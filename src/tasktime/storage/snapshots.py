@@ -32,6 +32,12 @@ def load(database: Database, head: Head, settings: Settings) -> tuple[Engine, in
         return None
 
 
+def exists(database: Database, epoch: int) -> bool:
+    query = sa.select(table.c.epoch).where(table.c.algorithm_version == ALGORITHM_VERSION, table.c.epoch == epoch)
+    with database.reading() as connection:
+        return connection.execute(query).first() is not None
+
+
 def save(database: Database, engine: Engine, epoch: int, entry: int, pause: Callable[[], None]) -> None:
     compressor, parts = zlib.compressobj(1), []
     for line in engine.dump():
@@ -40,9 +46,12 @@ def save(database: Database, engine: Engine, epoch: int, entry: int, pause: Call
     body = b"".join([*parts, compressor.flush()])
     row = {"epoch": epoch, "entry": entry, "checksum": _checksum(epoch, entry, body), "body": body}
     with database.writing() as writing:
-        if writing.head.epoch == epoch:
-            writing.connection.execute(table.delete())
-            writing.connection.execute(table.insert(), row | {"algorithm_version": ALGORITHM_VERSION})
+        newer = sa.select(table.c.epoch).where(table.c.algorithm_version == ALGORITHM_VERSION, table.c.epoch > epoch)
+        if writing.connection.execute(newer).first():
+            return
+        # An older release's snapshot stays, since its replicas may still use this store.
+        writing.connection.execute(table.delete().where(table.c.algorithm_version == ALGORITHM_VERSION))
+        writing.connection.execute(table.insert(), row | {"algorithm_version": ALGORITHM_VERSION})
 
 
 def _checksum(epoch: int, entry: int, body: bytes) -> str:

@@ -80,7 +80,7 @@ def adopt(database: Database, given: Mapping[str, Any]) -> None:
         check_followable(writing.connection, head, settings_of(head, given))
         if head.last_entry:
             logger.warning("The store's settings have changed for every replica and command: %s", changed)
-        writing.mark()
+        writing.mark("settings")
         # Only what was set is written, so that an older replica meets no setting that it does not know.
         writing.update_head(settings=msgspec.json.encode(msgspec.json.decode(head.settings) | changed).decode())
         if "priority_doubling_seconds" in changed:

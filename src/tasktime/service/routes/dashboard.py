@@ -15,7 +15,7 @@ from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
 from tasktime.domain.workload import Workload
 from tasktime.estimation import views
 from tasktime.presentation.rendering import render
-from tasktime.service.access import COOKIE, Access, cookie_for, token_named
+from tasktime.service.access import COOKIE, Access, cookie_for
 from tasktime.service.replies import AnyRequest, on_error
 from tasktime.service.requests import Page, read_query, runtime_of, typed_query
 from tasktime.storage.task_rows import TaskFilter
@@ -32,7 +32,7 @@ _SIGN_IN_BYTES = 8192
 
 
 def _page(request: AnyRequest, template: str, status: int = 200, /, **values: Any) -> Response[str]:
-    signed_in = bool(runtime_of(request).options.token) and status != 401
+    signed_in = runtime_of(request).tokens.are_set and status != 401
     html = render(
         f"{template}.html",
         section=template,
@@ -141,7 +141,7 @@ def calculator(request: AnyRequest) -> Response[str]:
 @post("/sign-in", access=Access.PUBLIC, page=True, request_max_body_size=_SIGN_IN_BYTES)
 async def sign_in(request: AnyRequest) -> Response[Any]:
     token = read_query(await request.body()).get("token", "").strip()
-    if token_named(token, runtime_of(request).options) not in Access.PAGE.value:
+    if runtime_of(request).tokens.name_of(token) not in Access.PAGE.value:
         return _page(request, "sign_in", 401, refused=True)
     response = Redirect("./", status_code=303)
     secure = request.headers.get("x-forwarded-proto") == "https"

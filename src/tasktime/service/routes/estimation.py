@@ -1,7 +1,5 @@
 """Samples in; estimates, quotes, deadlines, records and workers out."""
 
-import time
-
 from litestar import Response, get, post
 from litestar.concurrency import sync_to_thread
 from msgspec.structs import replace
@@ -19,6 +17,7 @@ from tasktime.scheduling.task import Order
 from tasktime.service.access import Access
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.requests import (
+    MOST_VALUES,
     PAGE_FIELDS,
     Page,
     known_fields,
@@ -38,7 +37,10 @@ _QUESTION = JOB_FIELDS | {"worker": WORKER, "fee": Field("json", "Used by quotes
 async def add_samples(request: AnyRequest) -> Success[Receipt]:
     """Report one finished task or an array of them, all or nothing. The reply comes after the commit."""
     runtime, body = runtime_of(request), await read_bytes(request)
-    return Success(data=await sync_to_thread(lambda: runtime.add_samples(_samples(parse_json(body), runtime))))
+    most_values = max(MOST_VALUES, len(SAMPLE_FIELDS) * runtime.options.max_batch_samples)
+    return Success(
+        data=await sync_to_thread(lambda: runtime.add_samples(_samples(parse_json(body, most_values), runtime)))
+    )
 
 
 @post("/v2/estimates", status_code=200, access=Access.READ, body=_QUESTION)
@@ -105,11 +107,10 @@ def _samples(body: object, runtime: Runtime) -> list[Sample]:
     batch = body if isinstance(body, list) else [body]
     if len(batch) > limit:
         raise InvalidInput("body", f"must hold at most max_batch_samples ({limit:,}) samples; send several batches")
-    samples, received = [], {"finished_at": time.time()}
+    samples = []
     for index, fields in enumerate(batch):
         try:
-            given = known_fields(fields, task_types, SAMPLE_FIELDS)
-            if sample := read_sample(given if given.get("started_at") else {**received, **given}, task_types):
+            if sample := read_sample(known_fields(fields, task_types, SAMPLE_FIELDS), task_types):
                 samples.append(sample)
         except InvalidInput as error:
             where = f" (at index {index}; nothing was stored)" if batch is body else ""

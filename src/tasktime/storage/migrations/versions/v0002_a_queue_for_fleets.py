@@ -1,4 +1,4 @@
-"""A place in the order apart from the priority, an index of demands, searchable references, and workers' state."""
+"""A place in the order apart from the priority, an index of demands, workers' state, and why the log was marked."""
 
 import hashlib
 import json
@@ -47,6 +47,13 @@ def upgrade() -> None:
     states = [(name, {"models": json.loads(models), "seen_at": at}) for name, models, at in known]
     op.bulk_insert(workers, [{"worker": name, "state": json.dumps(s), "seen_at": s["seen_at"]} for name, s in states])
     op.drop_table("worker_models")
+
+    op.create_table(
+        "markers", sa.Column("cause", sa.Text, primary_key=True), sa.Column("epoch", sa.BigInteger, nullable=False)
+    )
+    op.create_table(
+        "sign_outs", sa.Column("session", sa.Text, primary_key=True), sa.Column("expires_at", sa.Double, nullable=False)
+    )
 
 
 def _fill_tasks(connection: sa.Connection) -> list[dict[str, Any]]:
