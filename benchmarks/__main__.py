@@ -1,4 +1,4 @@
-"""python -m benchmarks {accuracy FOLDER | ablation FOLDER | cost | queue | service | importing}"""
+"""python -m benchmarks NAME, where --help lists the names."""
 
 import argparse
 import importlib
@@ -7,9 +7,9 @@ from pathlib import Path
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="See docs/benchmarks.md.")
 commands = parser.add_subparsers(dest="name", required=True)
-for name in ("accuracy", "ablation"):
+for name in ("accuracy", "ablation", "routing", "finishing"):
     commands.add_parser(name).add_argument("folder", type=Path, help="a folder of traces in tasktime's columns")
-for name in ("cost", "queue", "service", "importing"):
+for name in ("cost", "queue", "service", "waiting", "scale", "importing"):
     commands.add_parser(name)
 arguments = vars(parser.parse_args())
 targets = importlib.import_module(f"benchmarks.{arguments.pop('name')}").run(**arguments)

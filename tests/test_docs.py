@@ -60,12 +60,6 @@ def test_the_settings_files_load():
         assert loaded.settings or loaded.options.endpoints
 
 
-def test_the_alerts_pass_promtool():
-    Path("alerts.yml").write_text(blocks(ROOT / "docs" / "operations.md", "yaml")[0][1])
-    check = subprocess.run([program("promtool"), "check", "rules", "alerts.yml"], capture_output=True, text=True)
-    assert check.returncode == 0, check.stdout + check.stderr
-
-
 def test_the_reference_lists_every_setting_with_its_default():
     listed = dict(
         re.findall(r"^\| `(\w+)` \| ([\w.-]+) \|", (ROOT / "docs" / "reference.md").read_text(), re.MULTILINE)

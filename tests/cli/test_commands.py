@@ -164,3 +164,9 @@ def test_unread_columns_are_named_and_a_file_read_another_way_gets_a_warning(tas
 def test_estimate_takes_the_task_type_from_the_known_model(tasktime):
     tasktime("import", stdin=b"model,gpu,vram,duration_s,batch_size,width,height,steps\nsdxl,G,8,3,6,512,512,1")
     assert tasktime("estimate", "--model", "SDXL", "--json").json[0]["seconds"] == pytest.approx(3)
+
+
+def test_a_long_table_has_every_row_in_line(tasktime):
+    tasktime("import", stdin=(HEADER + "".join(f"m{number},G,24,2.5,80\n" for number in range(250))).encode())
+    lines = [line for line in tasktime("records").out.splitlines() if "(cold)" in line]
+    assert len(lines) == 250 and len({line.index("(cold)") for line in lines}) == 1

@@ -161,3 +161,24 @@ def test_an_estimate_uses_its_worker(server):
     job = JOB | GPU | {"model": "first"}
     assert server.post("/v2/estimates", job)["terms"]["model_switch"] == 0
     assert server.post("/v2/estimates", job | {"worker": "switcher"})["terms"]["model_switch"] > 0
+
+
+@pytest.mark.parametrize("value", [b"[],", b'"",', b"0,"])
+def test_a_body_of_too_many_values_is_refused_before_it_is_parsed(server, value):
+    response = server.http.post("/v2/samples", content=b"[" + value * 2_500_000 + b"not JSON")
+    assert response.status_code == 400 and "at most 1,000,000 JSON values" in response.text
+
+
+def test_commas_and_brackets_in_a_prompt_are_no_values(server):
+    arguments = {"model": "m", "messages": ['\\"[{,' * 600_000]}
+    assert server.post("/v2/estimates", {"task_type": "llm", "min_vram": 8, "task_args": arguments})["seconds"] > 30
+
+
+def test_metrics_list_a_bounded_number_of_records_and_keep_those_that_miss(serve):
+    server = serve(max_metric_records=5)
+    server.post("/v2/samples", [SAMPLE | {"model": f"busy-{n % 30}"} for n in range(900)])
+    server.post("/v2/samples", [SAMPLE | {"model": "missing"}] * 12)
+    server.post("/v2/samples", SAMPLE | {"model": "missing", "status": "timeout", "duration_seconds": 7200})
+    text = server.http.get("/metrics").text
+    assert text.count("tasktime_record_samples{") == 5 and "tasktime_records_left_out 26.0" in text
+    assert 'model="missing"' in text
