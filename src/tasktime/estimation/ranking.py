@@ -89,7 +89,7 @@ def _ranked(engine: Engine, model: Model, workload: Workload, candidates: list[C
 
 def _alone(estimate: Estimate) -> float:
     """The typical time without the share that is due to other requests."""
-    return estimate.typical_seconds * (1 - estimate.terms.get("load", 0) / (estimate.seconds or 1))
+    return estimate.typical_seconds * (1 - estimate.terms.get("in_flight", 0) / (estimate.seconds or 1))
 
 
 def _checked(candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -12,4 +12,4 @@ FIELD_NAMES = frozenset(
     """.split()
 ) | frozenset(Conditions.__struct_fields__)
 
-TERM_NAMES = frozenset({"constant", "model_switch", "curvature"})
+TERM_NAMES = frozenset({"constant", "model_switch", "curvature", "cache", "in_flight", "worker"})
