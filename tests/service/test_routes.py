@@ -171,7 +171,8 @@ def test_a_body_of_too_many_values_is_refused_before_it_is_parsed(server, value)
 
 def test_commas_and_brackets_in_a_prompt_are_no_values(server):
     arguments = {"model": "m", "messages": ['\\"[{,' * 600_000]}
-    assert server.post("/v2/estimates", {"task_type": "llm", "min_vram": 8, "task_args": arguments})["seconds"] > 30
+    task = server.post("/v2/tasks", {"task_type": "llm", "min_vram": 8, "task_args": arguments})
+    assert server.post(f"/v2/tasks/{task['task_id']}/cancel")["workload"]["text_input_bytes"] > 4_200_000
 
 
 def test_metrics_list_a_bounded_number_of_records_and_keep_those_that_miss(serve):
