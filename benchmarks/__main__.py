@@ -7,9 +7,12 @@ from pathlib import Path
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description="See docs/benchmarks.md.")
 commands = parser.add_subparsers(dest="name", required=True)
-for name in ("accuracy", "ablation", "routing", "finishing"):
+for name in ("accuracy", "serving", "routing", "finishing"):
     commands.add_parser(name).add_argument("folder", type=Path, help="a folder of traces in tasktime's columns")
-for name in ("cost", "queue", "service", "waiting", "scale", "importing"):
+ablation = commands.add_parser("ablation")
+ablation.add_argument("traces", type=Path, help="the folder that accuracy takes")
+ablation.add_argument("serving", type=Path, help="the folder that serving takes")
+for name in ("simulated", "cost", "queue", "service", "waiting", "scale", "importing"):
     commands.add_parser(name)
 arguments = vars(parser.parse_args())
 targets = importlib.import_module(f"benchmarks.{arguments.pop('name')}").run(**arguments)

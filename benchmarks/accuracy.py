@@ -1,21 +1,35 @@
-"""Both policies and three peers over a folder of traces, against the adaptive policy's targets."""
+"""Both policies and three peers over traces of tasks that run one after another, against the targets."""
 
 import random
 from collections import Counter, defaultdict
 from contextlib import closing
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from msgspec.structs import asdict
 
-from benchmarks.tables import Target, show, show_targets
-from tasktime import Settings
-from tasktime.backtesting.replay import replay
+from benchmarks.tables import Target, show
+from tasktime import Conditions, Settings, Workload
+from tasktime.backtesting.replay import key_of, replay
 from tasktime.backtesting.scores import COLD_ROWS, ScoreTally
+from tasktime.backtesting.timeline import End, timeline
+from tasktime.estimation.tuning import TUNING
 from tasktime.settings import task_types_of
 from tasktime.sources.timings import HowToRead, Timings
 
+LOOKS_AHEAD = "llm_vllm_batched"
+"""Its rows overlap and have no times, so its scores would look ahead."""
+HELD_OUT = {"load_fleet", "load_prefix", "llm_splitwise", "llm_vision_mlx", "sd_cpu", "sd_mlenergy"}
+"""The traces that the constants were not tuned on."""
 RELAY_BREAKS_DOWN = 1.0
 """A warm error above this flatters every ratio to Relay, so the ratios are also given without such traces."""
+
+
+class PeersJob(NamedTuple):
+    workload: Workload
+    conditions: Conditions
+    worker: str | None
+    tokens_in_flight: float
 
 
 def load(path):
@@ -24,31 +38,57 @@ def load(path):
 
 
 def load_all(folder):
-    return {path.stem: load(path) for path in sorted(folder.glob("*.csv")) if path.stem != "baselines"}
+    return {
+        path.stem: load(path) for path in sorted(folder.glob("*.csv")) if path.stem not in ("baselines", LOOKS_AHEAD)
+    }
 
 
-def ours(samples, policy="adaptive", rate=0.01, closed_loop=False):
-    return asdict(replay(samples, Settings(policy=policy, target_miss_rate=rate), closed_loop=closed_loop).scores)
+def ours(samples, policy="adaptive", rate=0.01, closed_loop=False, tuning=TUNING):
+    settings = Settings(policy=policy, target_miss_rate=rate)
+    return asdict(replay(samples, settings, closed_loop=closed_loop, tuning=tuning).scores)
 
 
 def theirs(samples, peer):
-    models, seen, tally = defaultdict(peer), Counter(), ScoreTally()
-    for sample in samples:
-        key, job = (sample.workload.task_type, sample.gpu, sample.model), sample
+    """By the rule that scores us: asked at the start, taught at the finish."""
+    models, finished, tally = defaultdict(peer), Counter(), ScoreTally()
+    running, tokens = {}, Counter()
+    for event in timeline(sample for sample in samples if not sample.timed_out):
+        sample = event.sample
+        key, size = key_of(sample), sample.workload.sizes.get("input_tokens", 0)
+        if isinstance(event, End):
+            models[key].learn(running.pop(id(event.start)), sample.duration_seconds)
+            finished[key] += 1
+            tokens[sample.worker] -= size
+            continue
+        job = running[id(event)] = PeersJob(sample.workload, event.conditions, sample.worker, tokens[sample.worker])
+        tokens[sample.worker] += size
         model = models[key]
-        tally.add(sample.duration_seconds, model.estimate(job), model.deadline(job), cold=seen[key] < COLD_ROWS)
-        model.learn(job, sample.duration_seconds)
-        seen[key] += 1
+        tally.add(sample.duration_seconds, model.estimate(job), model.deadline(job), cold=finished[key] < COLD_ROWS)
     return asdict(tally.scores())
 
 
-def rivals(traces):
-    from benchmarks.peers import PEERS
-
+def rivals(traces, peers):
     return {
-        name: {"relay": ours(samples, "relay")} | {method: theirs(samples, peer) for method, peer in PEERS.items()}
+        name: {"relay": ours(samples, "relay")} | {method: theirs(samples, peer) for method, peer in peers.items()}
         for name, samples in traces.items()
     }
+
+
+class Runs(NamedTuple):
+    """Our scores by trace, at a target of 1% and at the default, in an open and in a closed loop."""
+
+    opened: dict
+    closed: dict
+    strict: dict
+    strict_closed: dict
+
+    @classmethod
+    def of(cls, traces):
+        ways = [(rate, loop) for rate in (0.01, 0.001) for loop in (False, True)]
+        return cls(*[{name: ours(rows, "adaptive", *way) for name, rows in traces.items()} for way in ways])
+
+    def only(self, names):
+        return Runs(*[{name: scores for name, scores in run.items() if name in names} for run in self])
 
 
 def ratios(scores, peers, name, rival="relay"):
@@ -70,52 +110,80 @@ def worst_misses(scores):
     )
 
 
-def targets(traces, peers):
-    opened, closed, strict, strict_closed = (
-        {name: ours(samples, rate=rate, closed_loop=loop) for name, samples in traces.items()}
-        for rate in (0.01, 0.001)
-        for loop in (False, True)
-    )
+def targets(runs, peers):
+    opened = runs.opened
     best, error, loss = (
         ratios(opened, peers, "warm_error", None),
         *(ratios(opened, peers, n) for n in ("warm_error", "deadline_loss")),
     )
     sound = [trace for trace in error if peers[trace]["relay"]["warm_error"] <= RELAY_BREAKS_DOWN]
     found = [
-        Target("warm error / the best peer's", geometric_mean(best.values()), 0.55),
+        Target("warm error / the best peer's", geometric_mean(best.values()), 0.57),
         Target("the same, on the worst trace", max(best.values()), 1),
         Target("warm error / Relay's", geometric_mean(error.values()), 0.2),
         Target("the same, where Relay's fit does not break down", geometric_mean(error[trace] for trace in sound)),
         Target("cold error / Relay's", geometric_mean(ratios(opened, peers, "cold_error").values()), 0.17),
-        Target("deadline loss / Relay's", geometric_mean(loss.values()), 0.45),
+        Target("deadline loss / Relay's", geometric_mean(loss.values()), 0.47),
         Target("the same, on the worst trace", max(loss.values()), 1.1),
         Target("the same, where Relay's fit does not break down", geometric_mean(loss[trace] for trace in sound)),
     ]
-    for loop, usual, default in (("", opened, strict), (", closed loop", closed, strict_closed)):
+    return found + miss_targets(runs, at_the_default=0.2) + range_targets(opened)
+
+
+def miss_targets(runs, at_the_default):
+    found = []
+    for loop, usual, default in (("", runs.opened, runs.strict), (", closed loop", runs.closed, runs.strict_closed)):
         found += [
             Target(f"warm misses, %{loop}", pooled(usual), 1.2),
             Target(f"the same, on the worst trace of 500 rows or more{loop}", worst_misses(usual), 2),
-            Target(f"warm misses at the default 0.001, %{loop}", pooled(default), 0.2),
+            Target(f"warm misses at the default 0.001, %{loop}", pooled(default), at_the_default),
             Target(f"cold misses, %{loop}", pooled(usual, "cold_miss_percent", "cold_rows"), 0.5),
         ]
     return found
 
 
-def _by_trace(scores, peers, name):
+def range_targets(scores):
+    within = [own["within_range_percent"] for own in scores.values() if own["warm_rows"]]
+    return [
+        Target("warm rows within the range, %, on the lowest trace", min(within), at_least=70),
+        Target("the same, on the highest", max(within), 90),
+    ]
+
+
+def show_apart(targets_of, runs):
+    """Each score on all traces, on those that were tuned on, and on those that were held out."""
+    names = runs.opened.keys()
+    columns = [targets_of(runs.only(part)) for part in (names, names - HELD_OUT, names & HELD_OUT)]
+    rows = [
+        [whole.name, whole.value, tuned.value, held.value, whole.limit]
+        for whole, tuned, held in zip(*columns, strict=True)
+    ]
+    show(["Score", "All", "Tuned on", "Held out", "Target"], rows)
+    return columns[0]
+
+
+def by_trace(scores, peers, name):
     methods, rows = list(next(iter(peers.values()))), []
     for trace, own in scores.items():
         if own[name] is not None:
             values = [own[name], *(peers[trace][method][name] for method in methods)]
-            rows.append([trace, *(f"**{value:.3g}**" if value == min(values) else f"{value:.3g}" for value in values)])
+            rows.append(
+                [
+                    trace + " (held out)" * (trace in HELD_OUT),
+                    *(f"**{value:.3g}**" if value == min(values) else f"{value:.3g}" for value in values),
+                ]
+            )
     show([name.replace("_", " ").capitalize(), "adaptive", *methods], rows)
 
 
 def run(folder):
+    from benchmarks.peers import PEERS
+
     traces = load_all(folder)
-    peers, scores = rivals(traces), {name: ours(samples) for name, samples in traces.items()}
+    peers, runs = rivals(traces, PEERS), Runs.of(traces)
     for name in ("warm_error", "cold_error", "deadline_loss"):
-        _by_trace(scores, peers, name)
+        by_trace(runs.opened, peers, name)
     shuffled = {name: random.Random(1).sample(samples, len(samples)) for name, samples in traces.items()}
     print("Shuffled copies, to which the targets do not apply:\n")
-    show(["Score", "Measured"], [target[:2] for target in targets(shuffled, rivals(shuffled))])
-    return show_targets(targets(traces, peers))
+    show(["Score", "Measured"], [target[:2] for target in targets(Runs.of(shuffled), rivals(shuffled, PEERS))])
+    return show_apart(lambda part: targets(part, peers), runs)

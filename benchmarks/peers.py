@@ -1,4 +1,7 @@
-"""Three other ways to predict a duration. Each object serves one record. Needs the extra `benchmark`."""
+"""Other ways to predict a duration. Each object serves one record. Needs the extra `benchmark`.
+
+A *job* here has a `workload` and `conditions`. On busy servers it also has the input tokens of those in flight.
+"""
 
 import math
 import statistics
@@ -18,7 +21,7 @@ def initial_terms(job):
     """Each term's seconds under the initial coefficients, which also scales the features."""
     definition = TASK_TYPES[job.workload.task_type]
     amounts = definition.amounts(job.workload, output_length(job.workload, 256), job.conditions.model_switched)
-    return [term.initial * x for term, x in zip(definition.linear, amounts, strict=False)]
+    return [(term.initial or 1) * x for term, x in zip(definition.public, amounts, strict=False)]
 
 
 class River:
@@ -40,19 +43,27 @@ class River:
 class LightGbm:
     """Quantile trees with llm-d's settings on the last 500 rows, refitted every 10 to 100."""
 
+    rows_kept = 500
+
     def __init__(self):
-        self.rows, self.seen, self.refit_at, self.models = deque(maxlen=500), 0, 10, {}
+        self.rows, self.seen, self.refit_at, self.models = deque(maxlen=self.rows_kept), 0, 10, {}
+
+    def inputs(self, job):
+        return initial_terms(job)
+
+    def unit(self, job):
+        return 1
 
     def estimate(self, job):
         if self.models:
             return self._predict(0.5, job)
-        return statistics.median(y for _, y in self.rows) if self.rows else sum(initial_terms(job))
+        return statistics.median(y for _, y in self.rows) * self.unit(job) if self.rows else sum(initial_terms(job))
 
     def deadline(self, job):
         return self._predict(0.99, job) if self.models else 2 * sum(initial_terms(job))
 
     def learn(self, job, seconds):
-        self.rows.append((initial_terms(job), seconds))
+        self.rows.append((self.inputs(job), seconds / self.unit(job)))
         self.seen += 1
         if self.seen == self.refit_at:
             self.refit_at += min(max(self.seen // 5, 10), 100)
@@ -64,29 +75,47 @@ class LightGbm:
             }
 
     def _predict(self, quantile, job):
-        return float(self.models[quantile].predict([initial_terms(job)], num_threads=1)[0])
+        return float(self.models[quantile].predict([self.inputs(job)], num_threads=1)[0]) * self.unit(job)
+
+
+class LightGbmWithLoad(LightGbm):
+    """The same trees for seconds per unit of work, with llm-d's kind of inputs, on the last 2,000 rows."""
+
+    rows_kept = 2000
+
+    def inputs(self, job):
+        sizes, conditions = job.workload.sizes, job.conditions
+        cached_share = (conditions.cached_tokens or 0) / (sizes.get("input_tokens") or 1)
+        known = [sizes.get(name, 0) for name in TASK_TYPES[job.workload.task_type].sizes]
+        return [*known, conditions.in_flight or 0, job.tokens_in_flight, cached_share]
+
+    def unit(self, job):
+        return _work(job)
 
 
 class RecentMean:
-    """Mean seconds per output token or pixel-step over the last 20 rows, as LiteLLM and AI Horde rate a worker."""
+    """A worker's mean seconds per unit of work over its last 20 rows, as LiteLLM and AI Horde rate one."""
 
     def __init__(self):
-        self.rates = deque(maxlen=20)
+        self.rates = {}
 
     def estimate(self, job):
-        return statistics.fmean(self.rates) * _work(job) if self.rates else sum(initial_terms(job))
+        rates = self.rates.get(job.worker)
+        return statistics.fmean(rates) * _work(job) if rates else sum(initial_terms(job))
 
     def deadline(self, job):
         return 2 * self.estimate(job)
 
     def learn(self, job, seconds):
-        self.rates.append(seconds / _work(job))
+        self.rates.setdefault(job.worker, deque(maxlen=20)).append(seconds / _work(job))
 
 
 def _work(job):
-    return max(
-        output_length(job.workload, 1) if job.workload.task_type == "llm" else math.prod(job.workload.sizes.values()), 1
-    )
+    """Output tokens, or the product of the sizes."""
+    if job.workload.task_type == "llm":
+        return max(output_length(job.workload, 1), 1)
+    return math.prod(job.workload.sizes.values()) or 1
 
 
 PEERS = {"river": River, "lightgbm": LightGbm, "recent_mean": RecentMean}
+SERVING_PEERS = {"lightgbm": LightGbmWithLoad, "recent_mean": RecentMean}

@@ -13,6 +13,11 @@ class Target(NamedTuple):
     def missed(self):
         return (self.at_most is not None and self.value > self.at_most) or self.value < (self.at_least or 0)
 
+    @property
+    def limit(self):
+        wanted = f"≤ {self.at_most}" if self.at_most is not None else f"≥ {self.at_least}" if self.at_least else ""
+        return wanted + " MISSED" * self.missed
+
 
 def show(titles, rows):
     for row in (titles, ["---"] * len(titles), *rows):
@@ -21,8 +26,5 @@ def show(titles, rows):
 
 
 def show_targets(targets):
-    def limit(target):
-        return f"≤ {target.at_most}" if target.at_most else f"≥ {target.at_least}" if target.at_least else ""
-
-    show(["Score", "Measured", "Target"], [[t.name, t.value, limit(t) + " MISSED" * t.missed] for t in targets])
+    show(["Score", "Measured", "Target"], [[target.name, target.value, target.limit] for target in targets])
     return targets

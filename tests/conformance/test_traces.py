@@ -4,33 +4,56 @@ import csv
 
 import pytest
 
-from benchmarks.accuracy import load, targets
+from benchmarks import accuracy, serving
+from benchmarks.accuracy import Runs, load, load_all, ours
 from tasktime import Settings
 from tasktime.backtesting.replay import replay
 from tests.support.environment import shared
 
 
-def baselines():
-    with (shared("traces") / "baselines.csv").open() as file:
-        rows = list(csv.DictReader(file))
-    names = list(rows[0])[2:]
-    return {(r["trace"], r["method"]): {name: float(r[name]) if r[name] else None for name in names} for r in rows}
+def baselines(folder):
+    """The peers' recorded scores, by trace and method."""
+    found = {}
+    with (shared(folder) / "baselines.csv").open() as file:
+        for row in csv.DictReader(file):
+            trace, method = row.pop("trace"), row.pop("method")
+            if method != "tasktime_1.0":
+                found.setdefault(trace, {})[method] = {name: float(v) if v else None for name, v in row.items()}
+    return found
+
+
+def missed(targets):
+    return [target for target in targets if target.missed]
 
 
 def test_the_backtest_command_reproduces_relays_scores(tasktime):
-    recorded = {trace: scores for (trace, method), scores in baselines().items() if method == "relay"}
+    recorded = {trace: methods["relay"] for trace, methods in baselines("traces").items()}
     results = tasktime("backtest", "--policy", "relay", "--json", *(shared(f"traces/{t}.csv") for t in recorded)).json
     for result, expected in zip(results, recorded.values(), strict=True):
         for name, score in expected.items():
             assert result[name] == (score if score is None else pytest.approx(score, rel=0.05)), (result["trace"], name)
 
 
-def test_the_adaptive_policy_meets_its_targets():
-    peers = {}
-    for (trace, method), scores in baselines().items():
-        peers.setdefault(trace, {})[method] = scores
-    traces = {trace: load(shared(f"traces/{trace}.csv")) for trace in peers}
-    assert [target for target in targets(traces, peers) if target.missed] == []
+@pytest.mark.parametrize("trace", ["load_overload", "load_poisson"])
+def test_relays_scores_on_overlapping_rows_are_those_of_asking_at_the_start(trace):
+    recorded, scores = baselines("serving")[trace]["relay"], ours(load(shared(f"serving/{trace}.csv")), "relay")
+    assert scores["warm_error"] == pytest.approx(recorded["warm_error"], rel=0.02)
+    assert scores["miss_percent"] == pytest.approx(recorded["warm_miss_percent"], rel=0.02)
+
+
+def test_the_adaptive_policy_meets_its_targets_where_tasks_run_alone():
+    assert missed(accuracy.targets(Runs.of(load_all(shared("traces"))), baselines("traces"))) == []
+
+
+def test_the_adaptive_policy_meets_its_targets_under_load():
+    traces = {path.stem: load(path) for path in shared("serving").glob("load_*.csv")}
+    verdicts = {name: serving.blamed(samples) for name, samples in traces.items()}
+    assert missed(serving.load_targets(Runs.of(traces), baselines("serving"), verdicts)) == []
+
+
+def test_the_adaptive_policy_meets_its_targets_for_images_video_and_speech():
+    scores = {trace: ours(load(shared(f"serving/{trace}.csv"))) for trace in serving.SIZED}
+    assert missed(serving.sized_targets(scores)) == []
 
 
 def test_requests_without_a_budget_are_seldom_killed():

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tasktime import Estimator, Gpu, InvalidInput, LlmWorkload, Model, Settings
+from tasktime import Conditions, Estimator, Gpu, InvalidInput, LlmWorkload, Model, Settings
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import Workload
 from tasktime.estimation.engine import Engine
@@ -34,6 +34,20 @@ def workloads(task_type):
     return st.builds(LlmWorkload, model_switched=st.booleans(), **sizes)
 
 
+def conditions():
+    count, amount = (
+        st.none() | st.integers(0, 50) | st.integers(0, 2**62),
+        st.none() | st.floats(0, 500) | st.floats(0, 2**62),
+    )
+    numbers = {"mean_in_flight": amount, "in_flight_growth": amount, "idle_seconds": amount}
+    return st.just(Conditions()) | st.builds(Conditions, in_flight=count, cached_tokens=count, **numbers)
+
+
+def with_parts(sample, load_share, wait_share):
+    load, wait = (share and share * sample.duration_seconds for share in (load_share, wait_share))
+    return msgspec.structs.replace(sample, load_seconds=load, wait_seconds=wait)
+
+
 def logs(task_type):
     sample = st.builds(
         Sample,
@@ -43,8 +57,10 @@ def logs(task_type):
         duration_seconds=st.floats(0.5, 50) | st.floats(1e-300, 1e300),
         timed_out=st.sampled_from([False, False, False, True]),
         worker=st.sampled_from([None, "a", "b", "c", "d"]),
+        conditions=conditions(),
     )
-    return st.lists(sample, max_size=40)
+    share = st.sampled_from([None, None, 0, 0.01, 0.5])
+    return st.lists(st.builds(with_parts, sample, share, share), max_size=40)
 
 
 def fed(policy, log):
@@ -61,6 +77,7 @@ def answers(engine, job):
             estimator.estimate(model, job, gpu=gpu),
             estimator.estimate(model, job, min_vram=gpu.vram),
             estimator.deadline(model, job, gpu=gpu, worker="a"),
+            estimator.deadline(model, job, gpu=gpu, conditions=Conditions(in_flight=3, in_flight_growth=1)),
         )
         for gpu in GPUS
         for model in [*MODELS, Model("unknown")]
@@ -77,7 +94,10 @@ def coefficients(estimator, task_type):
 def test_coefficients_are_finite_and_not_negative_and_terms_add_up(policy, task_type, data):
     estimator = fed(policy, data.draw(logs(task_type)))
     assert all(0 <= value < math.inf for found in coefficients(estimator, task_type) for value in found.values())
-    estimate = facade(estimator).estimate(MODEL, data.draw(workloads(task_type)), gpu=GPU)
+    estimate = facade(estimator).estimate(
+        MODEL, data.draw(workloads(task_type)), gpu=GPU, worker="a", conditions=data.draw(conditions())
+    )
+    assert 0 <= estimate.low_seconds <= estimate.typical_seconds <= estimate.high_seconds < math.inf
     scale = max(map(abs, estimate.terms.values()))
     assert sum(estimate.terms.values()) == pytest.approx(estimate.seconds, abs=1e-9 * scale)
 
@@ -91,10 +111,13 @@ def test_more_work_never_takes_less_time_or_gets_a_shorter_deadline(policy, task
     large = Workload.of(task_type, **{name: max(size, other.sizes[name]) for name, size in small.sizes.items()})
     if task_type == "llm":
         large = msgspec.structs.replace(large, model_switched=small.model_switched or other.model_switched)
+    met = data.draw(conditions())
     for gpu in GPUS:
-        less, more = (facade(estimator).estimate(MODEL, job, gpu=gpu).seconds for job in (small, large))
-        assert less <= more
-        less, more = (facade(estimator).deadline(MODEL, job, gpu=gpu).unclamped_seconds for job in (small, large))
+        less, more = (facade(estimator).estimate(MODEL, job, gpu=gpu, conditions=met).seconds for job in (small, large))
+        assert less <= more * (1 + 1e-12)
+        less, more = (
+            facade(estimator).deadline(MODEL, job, gpu=gpu, conditions=met).unclamped_seconds for job in (small, large)
+        )
         assert less <= more * (1 + 1e-12) < math.inf
 
 

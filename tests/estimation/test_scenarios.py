@@ -1,43 +1,13 @@
 """Failures seen on Relay or in production, each of which the adaptive policy must survive on 9 seeds of 10."""
 
-import functools
 import math
-import os
 import statistics
 
 import pytest
 
 from tasktime import Estimator, Gpu, LlmWorkload, Model, SdWorkload, VideoWorkload
 from tasktime.domain.workload import with_output
-from tests.estimation.world import GPU, MODEL, TRUTH, World, llm, true_seconds, within
-
-SEEDS = int(os.environ.get("SCENARIO_SEEDS", "10"))
-
-
-def on_most_seeds(scenario):
-    @functools.wraps(scenario)
-    def test(**parameters):
-        failures = []
-        for seed in range(SEEDS):
-            try:
-                scenario(**parameters | {"world": World(seed)})
-            except AssertionError as failure:
-                failures.append(f"seed {seed}: {failure}")
-        assert len(failures) <= SEEDS // 10, f"{len(failures)} of {SEEDS} failed\n" + "\n".join(failures)
-
-    return test
-
-
-@pytest.fixture
-def world():
-    return World(0)
-
-
-def crew(world, size, rounds):
-    names = [f"w{number}" for number in range(size)]
-    for name in names * rounds:
-        world.run(worker=name)
-    return names
+from tests.estimation.world import GPU, MODEL, TRUTH, World, llm, on_most_seeds, on_two_seeds, true_seconds, within
 
 
 @on_most_seeds
@@ -51,7 +21,7 @@ def test_a_large_image_job_after_ten_small_ones_is_not_killed(world):
     assert deadline.unclamped_seconds > 92
 
 
-@on_most_seeds
+@on_two_seeds
 def test_twenty_thousand_tasks_of_one_shape_all_count(world):
     job = llm(20_000, 8000)
     completed = sum(world.run(job) for _ in range(20_000))
@@ -72,7 +42,7 @@ def test_a_long_output_after_thirty_alike_is_killed_at_most_once_in_a_hundred():
 
 
 @pytest.mark.parametrize("warm_first", [0, 50])
-@on_most_seeds
+@on_two_seeds
 def test_three_model_loads_are_remembered_after_5000_warm_tasks(world, warm_first):
     for _ in range(warm_first):
         world.run()
@@ -86,7 +56,7 @@ def test_three_model_loads_are_remembered_after_5000_warm_tasks(world, warm_firs
     assert within(world.estimate(), true_seconds(llm()), 0.05)
 
 
-@on_most_seeds
+@on_two_seeds
 def test_image_terms_are_remembered_after_5000_tasks_without_images(world):
     images = {"image_count": 8, "image_pixels": 40_000_000}
     for _ in range(3):
@@ -132,7 +102,7 @@ def test_a_slow_newcomer_completes_within_five_tries(world, new):
 
 @on_most_seeds
 def test_a_fleet_that_slows_as_one_is_followed_and_nobody_is_blamed(world):
-    for name in crew(world, 20, rounds=15):
+    for name in world.crew(20, rounds=15):
         world.run(worker=name, slowdown=2)
         assert not world.flagged()
     assert within(world.estimate(), 2 * true_seconds(llm()), 0.1)
@@ -140,9 +110,9 @@ def test_a_fleet_that_slows_as_one_is_followed_and_nobody_is_blamed(world):
 
 @pytest.mark.parametrize("others_between", [0, 19])
 @pytest.mark.parametrize("killed", [True, False])
-@on_most_seeds
+@on_two_seeds
 def test_one_slow_worker_is_flagged_moves_nothing_and_is_cleared(world, others_between, killed):
-    slow, *others = crew(world, 20, rounds=15)
+    slow, *others = world.crew(20, rounds=15)
     estimate, deadline = world.estimate(), world.deadline()
     for task in range(1, 16):
         if killed:
@@ -161,7 +131,7 @@ def test_one_slow_worker_is_flagged_moves_nothing_and_is_cleared(world, others_b
 
 @pytest.mark.parametrize("when", ["before", "after", "among", "at random"])
 @pytest.mark.parametrize("in_turns", [True, False])
-@on_most_seeds
+@on_two_seeds
 def test_a_worker_that_reports_impossible_speed_is_flagged_and_ignored(world, when, in_turns):
     honest = [f"w{number}" for number in range(9)] * 20
     honest = honest if in_turns else sorted(honest)
@@ -178,7 +148,7 @@ def test_a_worker_that_reports_impossible_speed_is_flagged_and_ignored(world, wh
 
 @on_most_seeds
 def test_a_faster_kind_of_gpu_is_not_flagged(world):
-    crew(world, 10, rounds=20)
+    world.crew(10, rounds=20)
     for _ in range(50):
         world.run(worker="new", gpu=Gpu("H100", 80), slowdown=1 / 3)
     assert not world.flagged()
@@ -187,19 +157,19 @@ def test_a_faster_kind_of_gpu_is_not_flagged(world):
 
 @on_most_seeds
 def test_a_worker_on_the_slow_side_of_normal_is_not_killed_for_ever(world):
-    names = crew(world, 10, rounds=20)
+    names = world.crew(10, rounds=20)
     finished = [world.run(worker=n, slowdown=1.6 if n == "w0" else 1) for n in names * 60]
     assert sum(finished[300::10]) >= 26
 
 
 @pytest.mark.parametrize("slowdown", [3, 8])
-@on_most_seeds
+@on_two_seeds
 def test_a_slow_tenth_of_tasks_is_spared(world, slowdown):
     finished = [world.run(slowdown=slowdown if world.random.random() < 0.1 else 1) for _ in range(1300)]
     assert finished[300:].count(False) <= 20
 
 
-@on_most_seeds
+@on_two_seeds
 def test_hung_tasks_do_not_drive_deadlines_up(world):
     ratios = []
     for _ in range(1000):

@@ -1,10 +1,14 @@
 """A simulated fleet in a closed loop: a task that outlasts its deadline yields only a timeout."""
 
+import functools
+import heapq
 import math
+import os
 import random
 
-from tasktime import Estimator, Gpu, LlmWorkload, Model, Settings
+from tasktime import Estimator, Gpu, LlmWorkload, Model, Settings, Traffic
 
+SEEDS = int(os.environ.get("SCENARIO_SEEDS", "0"))
 GPU = Gpu("RTX 4090", 24)
 MODEL = Model("qwen/qwen3-8b")
 UNCLAMPED = {"target_miss_rate": 0.01, "min_timeout_seconds": 0, "max_timeout_seconds": 1e12}
@@ -31,9 +35,31 @@ def within(value, wanted, share):
     return abs(value / wanted - 1) <= share
 
 
+def on_most_seeds(scenario, seeds=10):
+    """Run a scenario with a `world` of each seed. It must pass on 9 of 10."""
+    seeds = SEEDS or seeds
+
+    @functools.wraps(scenario)
+    def test(**parameters):
+        failures = []
+        for seed in range(seeds):
+            try:
+                scenario(**parameters | {"world": World(seed)})
+            except AssertionError as failure:
+                failures.append(f"seed {seed}: {failure}")
+        assert len(failures) <= seeds // 10, f"{len(failures)} of {seeds} failed\n" + "\n".join(failures)
+
+    return test
+
+
+def on_two_seeds(scenario):
+    """For a scenario of thousands of tasks. SCENARIO_SEEDS=10 runs it like the others."""
+    return on_most_seeds(scenario, seeds=2)
+
+
 class World:
     def __init__(self, seed, **settings):
-        self.random = random.Random(seed)
+        self.seed, self.random = seed, random.Random(seed)
         self.estimator = Estimator(Settings(**UNCLAMPED | settings))
 
     def job(self, **more):
@@ -42,24 +68,85 @@ class World:
     def noisy(self, seconds):
         return seconds * math.exp(self.random.gauss(0, 0.05))
 
-    def completed(self, job, seconds, gpu=GPU, model=MODEL, worker=None):
-        return self.estimator.observe(model, job, gpu=gpu, duration_seconds=seconds, worker=worker)
+    def completed(self, job, seconds, gpu=GPU, model=MODEL, **more):
+        return self.estimator.observe(model, job, gpu=gpu, duration_seconds=seconds, **more)
 
-    def run(self, job=None, *, slowdown=1.0, seconds=None, gpu=GPU, model=MODEL, worker=None):
+    def run(self, job=None, *, slowdown=1.0, seconds=None, gpu=GPU, model=MODEL, **more):
         """Run one task against its deadline, and say whether it finished."""
         job = job or self.job()
         seconds = seconds or self.noisy(true_seconds(job)) * slowdown
-        limit = self.estimator.deadline(model, job, gpu=gpu, worker=worker).unclamped_seconds
+        limit = self.estimator.deadline(model, job, gpu=gpu, **more).unclamped_seconds
         if seconds > limit:
-            self.estimator.observe_timeout(model, job, gpu=gpu, after_seconds=limit, worker=worker)
+            self.estimator.observe_timeout(model, job, gpu=gpu, after_seconds=limit, **more)
             return False
-        return self.completed(job, seconds, gpu, model, worker)
+        return self.completed(job, seconds, gpu, model, **more)
 
-    def estimate(self, job=None, gpu=GPU):
-        return self.estimator.estimate(MODEL, job or llm(), gpu=gpu).seconds
+    def crew(self, size, rounds):
+        names = [f"w{number}" for number in range(size)]
+        for name in names * rounds:
+            self.run(worker=name)
+        return names
 
-    def deadline(self, job=None):
-        return self.estimator.deadline(MODEL, job or llm(), gpu=GPU).unclamped_seconds
+    def estimate(self, job=None, gpu=GPU, **more):
+        return self.estimator.estimate(MODEL, job or llm(), gpu=gpu, **more).seconds
+
+    def deadline(self, job=None, gpu=GPU, **more):
+        return self.estimator.deadline(MODEL, job or llm(), gpu=gpu, **more).unclamped_seconds
 
     def flagged(self):
         return {w.name: w.verdict for w in self.estimator.workers() if w.verdict != "normal"}
+
+
+class BatchingServer:
+    """A worker on which every task runs (1 + 0.35 × the others in flight) times as slowly as it does alone."""
+
+    def __init__(self, world, name="box", *, slowdown=1.0, moving_deadlines=False):
+        self.world, self.name, self.slowdown, self.moving_deadlines = world, name, slowdown, moving_deadlines
+        self.traffic, self.now, self.finished = Traffic(forget_after_seconds=1e9), 0.0, []
+        self._done = 0.0  # how many seconds' worth of work a task would have done by now, had it always been running
+        self._ends, self._deadlines, self._running = [], [], {}
+
+    def start(self, count=1):
+        for _ in range(count):
+            job = self.world.job()
+            run = self.traffic.start(self.name, MODEL, job, at=self.now)
+            self._running[run.number] = run, job, self.now
+            heapq.heappush(self._ends, (self._done + self.world.noisy(true_seconds(job)) * self.slowdown, run.number))
+            limit = self.world.deadline(job, worker=self.name, conditions=run.conditions)
+            heapq.heappush(self._deadlines, (self.now + limit, run.number))
+
+    def run(self, *bursts):
+        """Start each burst at once, a second after the one before has ended."""
+        for count in bursts:
+            self.start(count)
+            while self._running:
+                self.step()
+            self.now += 1
+
+    def step(self):
+        """Go on until a task ends."""
+        count = len(self._running)
+        while len(self._running) == count:
+            pace = 1 + 0.35 * (count - 1)
+            ends_at, due_at = self.now + (self._ends[0][0] - self._done) * pace, self._deadlines[0][0]
+            at = max(min(ends_at, due_at), self.now)
+            self._done, self.now = self._done + (at - self.now) / pace, at
+            number = heapq.heappop(self._ends if ends_at <= due_at else self._deadlines)[1]
+            if number in self._running:
+                self._end(number, finished=ends_at <= due_at)
+
+    def _end(self, number, finished):
+        run, job, started_at = self._running[number]
+        seconds = self.now - started_at
+        if self.moving_deadlines and not finished:
+            limit = self.world.deadline(job, worker=self.name, conditions=self.traffic.so_far(run, at=self.now))
+            if limit > seconds * 1.001:
+                heapq.heappush(self._deadlines, (started_at + limit, number))
+                return
+        del self._running[number]
+        where = {"worker": self.name, "conditions": self.traffic.finish(run, at=self.now)}
+        if finished:
+            self.world.completed(job, seconds, **where)
+        else:
+            self.world.estimator.observe_timeout(MODEL, job, gpu=GPU, after_seconds=seconds, **where)
+        self.finished.append(finished)

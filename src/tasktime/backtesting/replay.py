@@ -1,20 +1,26 @@
-"""Ask before each task, then learn it."""
+"""Ask about each task when it starts, and learn it when it ends."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tasktime.backtesting.scores import COLD_ROWS, Effect, EffectTally, Scores, ScoreTally
+from tasktime.backtesting.timeline import End, timeline
+from tasktime.domain.answers import Deadline, Estimate
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import with_output
 from tasktime.estimation.engine import Engine
 from tasktime.estimation.scorecard import Point
+from tasktime.estimation.tuning import TUNING, Tuning
 from tasktime.settings import Settings
 
 POINTS_KEPT = 600
+
+RecordKey = tuple[str, Gpu, Model]
 
 
 class RecordScores(Struct, frozen=True):
@@ -31,42 +37,83 @@ class Replay(Struct, frozen=True):
     records: list[RecordScores]
     points: list[tuple[int, Point]]
     """An even sample of the tasks, each with its number, for charts."""
+    logged_timeouts: int
+    """The rows that the trace itself records as timeouts. Nobody knows how long they needed, so none is scored."""
+    has_times: bool
+    """Whether any row says when it ran. Without that, overlap cannot be seen, and the scores may flatter."""
 
 
-def replay(samples: Iterable[Sample], settings: Settings, *, closed_loop: bool = False) -> Replay:
-    """Score an empty estimator on the samples in order.
+class Answer(Struct, frozen=True):
+    """What a task was told at its start."""
 
-    Every finished task is learned, whether or not it met its deadline. In a `closed_loop`, one that outlasts
-    its unclamped deadline is reported as a timeout instead, as it would be in production.
+    sample: Sample
+    cold: bool
+    estimate: Estimate
+    hindsight: Deadline
+    """Like `estimate`, for its real output length and the conditions that its row states."""
+    foresight: Deadline
+    """For only what a live service is sure to know beforehand."""
+
+
+def answers(
+    samples: Iterable[Sample], settings: Settings, *, closed_loop: bool = False, tuning: Tuning = TUNING
+) -> Iterator[Answer]:
+    """What an engine that starts empty says of each task that finished, in the order of their starts.
+
+    Every such task is learned, whether or not it met its deadline. In a `closed_loop`, one that outlasts its
+    unclamped deadline is reported as a timeout instead, as it would be in production.
     """
-    engine = Engine(settings)
-    overall, effect = ScoreTally(), EffectTally()
-    records: dict[tuple[str, Gpu, Model], ScoreTally] = {}
+    engine, finished = Engine(settings, tuning), Counter[RecordKey]()
+    for event in timeline(samples):
+        sample = event.sample
+        if isinstance(event, End):
+            engine.learn(sample)
+            finished[key_of(sample)] += not event.start.sample.timed_out
+        elif not sample.timed_out:
+            asked = Question(
+                sample.model, sample.workload, sample.gpu, sample.min_vram, sample.worker, event.conditions
+            )
+            hindsight = engine.deadline(asked)
+            foresight = engine.deadline(
+                replace(asked, workload=with_output(asked.workload, None), conditions=event.foreseen)
+            )
+            yield Answer(sample, finished[key_of(sample)] < COLD_ROWS, engine.estimate(asked), hindsight, foresight)
+            if closed_loop and sample.duration_seconds > hindsight.unclamped_seconds:
+                event.killed_after = hindsight.unclamped_seconds
+
+
+def replay(
+    samples: Iterable[Sample], settings: Settings, *, closed_loop: bool = False, tuning: Tuning = TUNING
+) -> Replay:
+    """Score the `answers`."""
+    overall, effect, seen = ScoreTally(), EffectTally(), Counter[str]()
+    records: dict[RecordKey, ScoreTally] = {}
     points: list[tuple[int, Point]] = []
     stride = 1
-    for sample in samples:
-        if sample.timed_out:
-            engine.learn(sample)
-            continue
-        model, done, gpu, duration = sample.model, sample.workload, sample.gpu, sample.duration_seconds
-        asked = Question(model, done, gpu, sample.min_vram, sample.worker, sample.conditions)
-        estimate = engine.estimate(replace(asked, worker=None)).seconds
-        hindsight = engine.deadline(asked)
-        foresight = engine.deadline(replace(asked, workload=with_output(done, None)))
-        record = records.setdefault((done.task_type, gpu, model), ScoreTally())
-        cold = record.rows < COLD_ROWS
-        for tally in (record, overall):
-            tally.add(duration, estimate, hindsight.unclamped_seconds, cold=cold)
-        effect.add(duration, timeout := foresight.timeout_seconds, cold=cold)
+    for answer in answers(_counted(samples, seen), settings, closed_loop=closed_loop, tuning=tuning):
+        sample, estimate, timeout = answer.sample, answer.estimate, answer.foresight.timeout_seconds
+        duration = sample.duration_seconds
+        within = estimate.low_seconds <= duration <= estimate.high_seconds
+        for tally in (records.setdefault(key_of(sample), ScoreTally()), overall):
+            tally.add(duration, estimate.seconds, answer.hindsight.unclamped_seconds, cold=answer.cold, within=within)
+        effect.add(duration, timeout, cold=answer.cold)
         if overall.rows % stride == 0:
-            points.append((overall.rows, Point(sample.finished_at or 0, duration, estimate, timeout, False)))
+            points.append((overall.rows, Point(sample.finished_at or 0, duration, estimate.seconds, timeout, False)))
             if len(points) > POINTS_KEPT:
                 points, stride = points[1::2], stride * 2
-        if closed_loop and duration > hindsight.unclamped_seconds:
-            sample = replace(sample, timed_out=True, duration_seconds=hindsight.unclamped_seconds)
-        engine.learn(sample)
     results = [RecordScores(*key, tally.scores()) for key, tally in records.items()]
-    return Replay(settings, overall.scores(), effect.effect(), results, points)
+    return Replay(settings, overall.scores(), effect.effect(), results, points, seen["timeouts"], seen["times"] > 0)
+
+
+def key_of(sample: Sample) -> RecordKey:
+    return sample.workload.task_type, sample.gpu, sample.model
+
+
+def _counted(samples: Iterable[Sample], seen: Counter[str]) -> Iterator[Sample]:
+    for sample in samples:
+        seen["timeouts"] += sample.timed_out
+        seen["times"] += sample.finished_at is not None
+        yield sample
 
 
 def fixed_timeout(samples: Iterable[Sample], seconds: float) -> Effect:

@@ -6,7 +6,7 @@ from collections import Counter
 from msgspec import Struct
 
 COLD_ROWS = 10
-"""A row is cold while fewer than this many of its record came before it."""
+"""A row is cold while fewer than this many of its record had finished by its start."""
 SHORTEST_ANSWER = 1e-3
 _QUANTILE = 0.99
 
@@ -27,6 +27,8 @@ class Scores(Struct, frozen=True, kw_only=True):
     """100 × the pinball loss of d as a 99% bound, on warm rows."""
     cold_miss_percent: float | None
     cold_slack: float | None
+    within_range_percent: float | None
+    """Warm rows that ended between their estimate's `low_seconds` and `high_seconds`."""
 
 
 class Effect(Struct, frozen=True, kw_only=True):
@@ -46,6 +48,7 @@ class _Sums(Struct):
     rows: int = 0
     error: float = 0.0
     misses: int = 0
+    within: int = 0
     margin: float = 0.0
     loss: float = 0.0
 
@@ -58,12 +61,13 @@ class ScoreTally:
     def rows(self) -> int:
         return self._warm.rows + self._cold.rows
 
-    def add(self, duration: float, estimate: float, deadline: float, *, cold: bool) -> None:
+    def add(self, duration: float, estimate: float, deadline: float, *, cold: bool, within: bool = False) -> None:
         sums, actual = self._cold if cold else self._warm, math.log(duration)
         margin = math.log(max(deadline, SHORTEST_ANSWER)) - actual
         sums.rows += 1
         sums.error += abs(math.log(max(estimate, SHORTEST_ANSWER)) - actual)
         sums.misses += margin < 0
+        sums.within += within
         sums.margin += min(margin, 700)
         sums.loss += (1 - _QUANTILE) * margin if margin >= 0 else -_QUANTILE * margin
 
@@ -79,6 +83,7 @@ class ScoreTally:
             deadline_loss=100 * warm.loss / warm.rows if warm.rows else None,
             cold_miss_percent=100 * cold.misses / cold.rows if cold.rows else None,
             cold_slack=math.exp(cold.margin / cold.rows) if cold.rows else None,
+            within_range_percent=100 * warm.within / warm.rows if warm.rows else None,
         )
 
 

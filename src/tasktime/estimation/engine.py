@@ -15,29 +15,34 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import checked_gpu
 from tasktime.domain.question import Query, Question
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import output_of, with_output
+from tasktime.domain.workload import output_length, with_output
 from tasktime.estimation import serialization
 from tasktime.estimation.adaptive.policy import AdaptivePolicy
-from tasktime.estimation.policy import Job, Policy, Standing
-from tasktime.estimation.records import Catalog, Record, dot
+from tasktime.estimation.policy import Job, Policy
+from tasktime.estimation.records import Catalog, Record, Report
 from tasktime.estimation.relay import RelayPolicy
 from tasktime.estimation.scorecard import Point
+from tasktime.estimation.traffic import must_load
+from tasktime.estimation.tuning import TUNING, Tuning
 from tasktime.estimation.workers import Worker, judge, summarize
 from tasktime.settings import Settings, task_types_of
 from tasktime.task_types.definition import Definition
 
 MIN_QUOTE_SECONDS = 1.0
-_QUOTED = Conditions(model_switched=False)
+_QUOTED = Conditions(in_flight=0, cached_tokens=0, model_switched=False)
 
 
 class Engine:
     """Any thread may call it. `catalog` and `workers` are there to be read."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, tuning: Tuning = TUNING) -> None:
         self.settings, self.task_types = settings, task_types_of(settings)
-        self._policy: Policy = (RelayPolicy if settings.policy == "relay" else AdaptivePolicy)(
-            settings, self.task_types
-        )
+        self._tuning = tuning
+        self._policy: Policy
+        if settings.policy == "relay":
+            self._policy = RelayPolicy(settings, self.task_types)
+        else:
+            self._policy = AdaptivePolicy(settings, self.task_types, tuning)
         self.catalog: Catalog[Any] = self._policy.catalog
         self.workers: dict[str, Worker] = {}
         self._lock = threading.RLock()
@@ -65,27 +70,24 @@ class Engine:
     def learn(self, sample: Sample) -> bool:
         """Limits are not checked: what is in the log has been acknowledged, and every replica must take it."""
         with self._lock:
-            job = self._job(sample)
-            record = self._known_record(sample) or self._policy.open(job.definition, sample.gpu, sample.model)
-            estimate = timeout = None
-            if sample.timed_out:
-                estimate, timeout = dot(record.weights, job.features), sample.duration_seconds
-            elif record.samples >= self.settings.warmup_samples:
-                estimate = dot(record.weights, job.features)
-                timeout = self._clamped(self._policy.allowance_on(record, job))
-
             worker = (self.workers.get(sample.worker) or Worker(sample.worker)) if sample.worker else None
-            standing = judge(worker, record, sample, job.features) if worker else Standing.ORDINARY
-            counted = self._policy.learn(record, sample, job, standing)
+            job = self._job(sample, worker)
+            record = self._known_record(sample) or self._policy.open(job.definition, sample.gpu, sample.model)
+            point = self._scored(record, sample, job)
+            seen, stray = self._policy.read(record, sample, job), False
+            if worker:
+                at = sample.finished_at or 0.0
+                report = Report(record.number, seen.features, seen.seconds, seen.load, sample.timed_out, at)
+                stray = judge(worker, record, report, self._tuning)
+            counted = self._policy.learn(record, sample, job, seen, stray)
             if not counted and record.number == len(self.catalog):
                 if worker:
                     worker.recent.pop()  # a refused first sample leaves no record to refer to
                 return False
             if worker:
                 self.workers[worker.name] = worker
-            if estimate is not None and timeout is not None:
-                at = sample.finished_at or 0.0
-                record.scorecard.add(at, sample.duration_seconds, estimate, timeout, sample.timed_out)
+            if point:
+                record.scorecard.add(*point)
             record.timeouts += sample.timed_out
             record.samples += counted and not sample.timed_out
             if not record.samples or (record.samples == 1 and counted and not sample.timed_out):
@@ -94,19 +96,8 @@ class Engine:
 
     def estimate(self, question: Question) -> Estimate:
         self._checked(question)
-        query, (output, budget) = question.query(), output_of(question.workload)
         with self._lock:
-            job = self._job(question)
-            forecast = self._policy.forecast(query, job.features)
-            usual = self._policy.usual_output(query) if output is None else None
-        typical = seconds = dot(forecast.weights, job.features)
-        if usual is not None and (budget is None or usual < budget):
-            typical = dot(forecast.weights, job.features_at(usual))
-        parts = zip(job.definition.linear, forecast.coefficients, job.features, strict=False)
-        terms = {term.cause: coefficient * amount for term, coefficient, amount in parts}
-        if abs(curvature := seconds - sum(terms.values())) > 1e-12 * seconds:
-            terms["curvature"] = curvature
-        return Estimate(seconds=seconds, typical_seconds=typical, terms=terms, basis=forecast.basis)
+            return self._policy.estimate(question.query(), self._job(question))
 
     def quote(self, question: Question, fee: object) -> Quote:
         amount, planned = checks.fee(fee), with_output(question.workload, None)
@@ -120,13 +111,11 @@ class Engine:
         checked_gpu(question.gpu)
         definition = self._checked(question)
         with self._lock:
-            worker = self.workers.get(question.worker) if question.worker else None
-            second_chance = worker is not None and worker.recent[-1].timed_out
-            allowance = self._policy.allowance(question.query(), self._job(question), second_chance)
+            allowance = self._policy.allowance(question.query(), self._job(question))
         if not (allowance.basis.samples or definition.has_initial_coefficients):  # nothing says how long it may take
             allowance = replace(allowance, seconds=max(allowance.seconds, self.settings.max_timeout_seconds))
         return Deadline(
-            timeout_seconds=self._clamped(allowance.seconds),
+            timeout_seconds=math.ceil(self._clamped(allowance.seconds)),
             unclamped_seconds=allowance.seconds,
             predicted_seconds=allowance.predicted_seconds,
             capped=allowance.seconds > self.settings.max_timeout_seconds,
@@ -136,7 +125,7 @@ class Engine:
     def coefficients(self, query: Query) -> dict[str, float]:
         definition = self.task_types[query.task_type]
         with self._lock:
-            return definition.named(definition.public, self._policy.forecast(query, None).coefficients)
+            return definition.named(definition.public, self._policy.forecast(query).coefficients)
 
     def record(self, number: int) -> RecordSummary:
         """Records are numbered from 0, oldest first."""
@@ -154,6 +143,8 @@ class Engine:
                 terms_seen=tuple([term.cause for n, term in enumerate(definition.linear) if record.has_seen(n)]),
                 error=card.error if card.finished else None,
                 miss_rate=card.miss_rate if card.tasks else None,
+                assumed=tuple([t.cause for n, t in enumerate(definition.linear) if record.is_assumed(n, definition)]),
+                speed_change=self._policy.speed_change(record),
             )
 
     def history(self, number: int) -> list[Point]:
@@ -162,7 +153,7 @@ class Engine:
 
     def worker(self, name: str) -> WorkerSummary:
         with self._lock:
-            return summarize(self.workers[name], self.catalog)
+            return summarize(self.workers[name], self.catalog, self._tuning)
 
     def dump(self) -> Iterator[bytes]:
         """The whole state as lines of JSON. Nothing may be learned until the last line is out."""
@@ -185,12 +176,45 @@ class Engine:
         definition.check(question.workload)
         return definition
 
-    def _job(self, about: Question | Sample) -> Job:
-        switched = about.conditions.model_switched
-        if switched is None and about.worker in self.workers:
-            switched = self.workers[about.worker].last_model != about.model.name
-        definition = self.task_types[about.workload.task_type]
-        return Job.of(definition, about.workload, bool(switched), self.settings.default_max_new_tokens)
+    def _job(self, about: Question | Sample, worker: Worker | None = None) -> Job:
+        conditions, workload = about.conditions, about.workload
+        worker = worker or (self.workers.get(about.worker) if about.worker else None)
+        known = worker is not None and bool(worker.last_model)
+        if worker and known and conditions.model_switched is None:
+            switched = must_load(about.model.name, [worker.last_model], conditions.in_flight)
+            conditions = replace(conditions, model_switched=switched)
+        definition = self.task_types[workload.task_type]
+        output = output_length(workload, self.settings.default_max_new_tokens)
+        amounts = definition.amounts(workload, output, conditions.model_switched)
+        new_worker = about.worker is not None and not known
+        return Job(definition, workload, amounts, conditions, worker.paces if worker else {}, new_worker)
+
+    def _scored(self, record: Record, sample: Sample, job: Job) -> Point | None:
+        """The task beside what it was told, or else beside what it would have been told before it was learned.
+
+        Timeouts and finished tasks alike count only once the record is ready. A timeout well short of our deadline
+        was the caller's own, and does not count.
+        """
+        if record.samples < self.settings.warmup_samples:
+            return None
+        job, duration = job.beforehand(), sample.duration_seconds
+        estimate = sample.estimated_seconds or self._policy.expected(record, job)
+        timeout = shortest = sample.timeout_seconds
+        if not (timeout and shortest):
+            if not sample.timed_out and (planned := with_output(job.workload, None)) is not job.workload:
+                job = replace(job, workload=planned).at(output_length(planned, self.settings.default_max_new_tokens))
+            limit = self._policy.limit(record, job)
+            # Tasks that time out together were all given their deadline before the first made it back off.
+            timeout, shortest = math.ceil(self._clamped(limit.seconds)), self._clamped(limit.without_backoff)
+        if sample.timed_out and duration < self._tuning.nearly * shortest:
+            return None
+        return Point(
+            sample.finished_at or 0.0,
+            duration,
+            estimate,
+            min(timeout, duration) if sample.timed_out else timeout,
+            sample.timed_out,
+        )
 
     def _known_record(self, sample: Sample) -> Record | None:
         task_type = sample.workload.task_type
@@ -201,5 +225,5 @@ class Engine:
             record = max(matching, key=lambda found: found.samples, default=record)
         return record
 
-    def _clamped(self, seconds: float) -> int:
-        return math.ceil(min(max(seconds, self.settings.min_timeout_seconds), self.settings.max_timeout_seconds))
+    def _clamped(self, seconds: float) -> float:
+        return min(max(seconds, self.settings.min_timeout_seconds), self.settings.max_timeout_seconds)

@@ -1,6 +1,7 @@
 """Records, and the indexes that find them without a scan."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from operator import mul
 from typing import Generic, TypeVar
 
@@ -17,7 +18,10 @@ def dot(weights: Vector, features: Vector) -> float:
 
 
 def mean(vectors: Sequence[Vector]) -> Vector:
-    return vectors[0] if len(vectors) == 1 else tuple(sum(c) / len(c) for c in zip(*vectors, strict=True))
+    """Weights that a vector lacks at its end are 0, here as in `dot`."""
+    if len(vectors) == 1:
+        return vectors[0]
+    return tuple(sum(column) / len(column) for column in zip_longest(*vectors, fillvalue=0.0))
 
 
 class Report(Struct, frozen=True, array_like=True, gc=False):
@@ -26,8 +30,13 @@ class Report(Struct, frozen=True, array_like=True, gc=False):
     record: int
     features: Vector
     seconds: float
+    load: float
     timed_out: bool
     at: float
+
+    def pace(self, weights: Vector) -> float:
+        """How many times as long it took as those weights say."""
+        return min(max(self.seconds / max(dot(weights, self.features), 1e-9), 1e-30), 1e30)
 
 
 class Record(Struct, gc=False):
@@ -44,10 +53,14 @@ class Record(Struct, gc=False):
     timeouts: int = 0
     scorecard: Scorecard = field(default_factory=Scorecard)
     peers: dict[str, Report] = {}
-    """The latest task of each worker heard from lately, oldest first."""
+    """The middling recent task of each worker heard from lately, oldest first."""
 
     def has_seen(self, term: int) -> bool:
         raise NotImplementedError
+
+    def is_assumed(self, term: int, definition: Definition) -> bool:
+        """Whether the term's coefficient rests on no measurement."""
+        return not self.has_seen(term)
 
     def linear(self, definition: Definition) -> Vector:
         """The best description without curvature. This is what is published."""
@@ -78,6 +91,8 @@ class Catalog(Generic[R]):
         self.by_number: dict[int, R] = {}
         self.by_type: dict[str, list[R]] = {}
         self.by_gpu: dict[tuple[str, Gpu], list[R]] = {}
+        self.by_vram: dict[tuple[str, str, int], list[R]] = {}
+        """By task type, model name and VRAM."""
         self.by_family: dict[Family, dict[Gpu, list[R]]] = {}
         self.unproven: dict[tuple[Family, Gpu], dict[int, R]] = {}
 
@@ -97,6 +112,7 @@ class Catalog(Generic[R]):
                 del self.unproven[place]
             self.by_type.setdefault(record.task_type, []).append(record)
             self.by_gpu.setdefault((record.task_type, record.gpu), []).append(record)
+            self.by_vram.setdefault((record.task_type, record.model.name, record.gpu.vram), []).append(record)
             gpus = self.by_family.setdefault(place[0], {})
             gpus.setdefault(record.gpu, []).append(record)
 

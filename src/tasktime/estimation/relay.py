@@ -9,20 +9,21 @@ import math
 
 import numpy as np
 
-from tasktime.domain.answers import Basis
+from tasktime.domain.answers import Basis, Estimate
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Query
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import output_of
 from tasktime.estimation.policy import (
     LONGEST_SECONDS,
     RELAY_MULTIPLIER,
     Allowance,
     Forecast,
     Job,
-    Standing,
+    Limit,
+    Observation,
     averaged,
     basis_of,
+    terms_of,
     untrained,
 )
 from tasktime.estimation.records import Catalog, Record, dot
@@ -70,10 +71,14 @@ class RelayPolicy:
             moment=np.zeros(terms),
         )
 
-    def learn(self, record: RelayRecord, sample: Sample, job: Job, standing: Standing) -> bool:
+    def read(self, record: RelayRecord, sample: Sample, job: Job) -> Observation:
+        load = max(job.conditions.in_flight or 0, job.conditions.mean_in_flight or 0)
+        return Observation(job.amounts, sample.duration_seconds, load)
+
+    def learn(self, record: RelayRecord, sample: Sample, job: Job, observation: Observation, stray: bool) -> bool:
         if sample.timed_out:
             return True
-        settings, features = self._settings, job.features
+        settings, features = self._settings, job.amounts
         seconds = min(sample.duration_seconds, LONGEST_SECONDS)
         if (predicted := dot(record.weights, features)) > 0:
             seconds = min(seconds, predicted * (1 + settings.max_residual_multiple))
@@ -93,17 +98,27 @@ class RelayPolicy:
         self._fallbacks.clear()
         return True
 
-    def forecast(self, query: Query, features: Vector | None) -> Forecast:
+    def forecast(self, query: Query) -> Forecast:
         if records := self._matching(query, all_ready=False):
             return averaged(
                 records, self._task_types[query.task_type], basis_of(records, self._settings.warmup_samples)
             )
         return self._fallback(query)[1]
 
-    def usual_output(self, query: Query) -> None:
-        return None
+    def estimate(self, query: Query, job: Job) -> Estimate:
+        forecast, records = self.forecast(query), self._matching(query, all_ready=False)
+        seconds, terms = dot(forecast.weights, job.amounts), enumerate(job.definition.public)
+        return Estimate(
+            seconds=seconds,
+            typical_seconds=seconds,
+            terms=terms_of(job, forecast.coefficients, seconds),
+            basis=forecast.basis,
+            low_seconds=seconds,
+            high_seconds=seconds,
+            assumed=tuple([term.cause for index, term in terms if not any(r.has_seen(index) for r in records)]),
+        )
 
-    def allowance(self, query: Query, job: Job, second_chance: bool) -> Allowance:
+    def allowance(self, query: Query, job: Job) -> Allowance:
         warmup = self._settings.warmup_samples
         if records := self._matching(query, all_ready=True):
             basis = basis_of(records, warmup)
@@ -113,13 +128,18 @@ class RelayPolicy:
         rivals = [record.weights for record in records if record.samples >= warmup]
         if basis.cold_start:
             rivals.append(self._initial[query.task_type].weights)
-        predicted = max(dot(weights, job.features) for weights in rivals)
+        predicted = max(dot(weights, job.amounts) for weights in rivals)
         return Allowance(predicted, predicted * self._multiplier, basis)
 
-    def allowance_on(self, record: RelayRecord, job: Job) -> float:
-        budget = output_of(job.workload)[1]
-        features = job.features_at(self._settings.default_max_new_tokens if budget is None else budget)
-        return self._multiplier * dot(record.weights, features)
+    def expected(self, record: RelayRecord, job: Job) -> float:
+        return dot(record.weights, job.amounts)
+
+    def limit(self, record: RelayRecord, job: Job) -> Limit:
+        seconds = self._multiplier * self.expected(record, job)
+        return Limit(seconds, seconds)
+
+    def speed_change(self, record: RelayRecord) -> None:
+        """Relay's fit keeps no past."""
 
     def shared_state(self) -> bytes:
         return b"null"

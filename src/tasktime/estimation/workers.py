@@ -1,25 +1,39 @@
-"""Worker verdicts: each task is set beside the median worker on the same GPU and model.
+"""Each worker's own speed and its verdict: its tasks are set beside the median worker's on the same record.
 
 Comparing with the median worker, and not with the record, is what tells one bad worker from a record that is
-out of date. It takes three workers, and it trusts the majority.
+out of date. A verdict takes three workers, and it trusts the majority.
 """
 
+import math
 import statistics
-from typing import Any
+from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from tasktime.domain.answers import Verdict, WorkerSummary
-from tasktime.domain.sample import Sample
-from tasktime.estimation.policy import Standing
-from tasktime.estimation.records import Catalog, Record, Report, dot
-from tasktime.task_types.definition import Vector
+from tasktime.estimation.backoff import Backoff
+from tasktime.estimation.records import Catalog, Record, Report
+from tasktime.estimation.tuning import Tuning
 
-OUTLIER_RATIO = 2.5
-TASKS_JUDGED = 5
-VOTES_FOR_A_VERDICT = 4
 PEERS_KEPT = 9
+RECORDS_KEPT = 16
 PEER_LIFETIME_SECONDS = 86_400  # workers that have left must not outvote those that remain
+
+
+class Pace(Struct, array_like=True, gc=False):
+    """How one worker does on a record that it shares with others."""
+
+    ratios: list[float] = []
+    """How many times as long as the median worker it took over its latest finished tasks."""
+    slowdown: float = 1.0
+    """The ratio nearest to 1 that all but one of those agree on. One odd task thus changes nothing."""
+    backoff: Backoff = field(default_factory=Backoff)
+
+    def add(self, ratio: float, tasks_judged: int) -> None:
+        self.ratios = [*self.ratios[1 - tasks_judged :], ratio]
+        if len(self.ratios) >= tasks_judged - 1:
+            ranked = sorted(self.ratios)
+            self.slowdown = min(max(1.0, ranked[1]), ranked[-2])
 
 
 class Worker(Struct, array_like=True, gc=False):
@@ -30,58 +44,63 @@ class Worker(Struct, array_like=True, gc=False):
     recent: list[Report] = []
     leaning: Verdict = "normal"
     """How its latest task compared."""
-    run: int = 0
-    """How many tasks in a row compared that way."""
+    paces: dict[int, Pace] = {}
+    """By the number of the record, the one used last at the end."""
 
 
-class Placing(Struct, frozen=True, gc=False):
+class Comparison(NamedTuple):
     ratio: float
     leaning: Verdict
-    against_a_timeout: bool
+    against_timeouts: bool = False
 
 
-def judge(worker: Worker, record: Record, sample: Sample, features: Vector) -> Standing:
-    """Note the task, and say whether it should be kept out of what everyone is told."""
-    report = Report(record.number, features, sample.duration_seconds, sample.timed_out, sample.finished_at or 0.0)
-    worker.samples += not sample.timed_out
-    worker.timeouts += sample.timed_out
-    worker.last_model = sample.model.name
-    worker.recent = [*worker.recent[1 - TASKS_JUDGED :], report]
+def judge(worker: Worker, record: Record, report: Report, tuning: Tuning) -> bool:
+    """Note a task, and say whether it is a *stray*: the second or later in a row to be out of line in one way.
+
+    A stray says something about its worker and nothing about the record.
+    """
+    worker.samples += not report.timed_out
+    worker.timeouts += report.timed_out
+    worker.last_model = record.model.name
+    worker.recent = [*worker.recent[1 - tuning.tasks_judged :], report]
+    own = sorted((r for r in worker.recent if r.record == record.number), key=lambda r: _rank(r, record))
     record.peers.pop(worker.name, None)
-    record.peers[worker.name] = report
+    record.peers[worker.name] = own[(len(own) - 1) // 2]
     if len(record.peers) > PEERS_KEPT:
         del record.peers[next(iter(record.peers))]
 
-    placing = _compare(worker.name, report, record)
-    leaning = placing.leaning if placing else "normal"
-    worker.run = worker.run + 1 if leaning == worker.leaning else 1
-    worker.leaning = leaning
-    if leaning == "normal" or worker.run == 1:
-        return Standing.ORDINARY
-    return Standing.NEW_OUTLIER if (worker.run, leaning) == (2, "slow") else Standing.OUTLIER
+    comparison = _compare(worker.name, report, record, tuning)
+    pace = worker.paces.pop(record.number, None)
+    if comparison:
+        pace = worker.paces[record.number] = pace or Pace()
+        if not (report.timed_out or comparison.against_timeouts):
+            pace.add(comparison.ratio, tuning.tasks_judged)
+        if len(worker.paces) > RECORDS_KEPT:
+            del worker.paces[next(iter(worker.paces))]
+    before, worker.leaning = worker.leaning, comparison.leaning if comparison else "normal"
+    return worker.leaning == before != "normal"
 
 
-def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
+def summarize(worker: Worker, catalog: Catalog[Any], tuning: Tuning) -> WorkerSummary:
     """Judged now, not when the tasks came, so that a liar who came first is found out by those who follow."""
-    found = [_compare(worker.name, report, catalog.by_number[report.record]) for report in worker.recent]
-    compared = [placing for placing in found if placing]
+    votes = tuning.tasks_judged - 1
+    judged = [r for r in worker.recent if len(_others(worker.name, r, catalog.by_number[r.record])) > 1]
+    compared = [c for r in judged if (c := _compare(worker.name, r, catalog.by_number[r.record], tuning))]
     slow = sum(c.leaning == "slow" for c in compared)
-    fast = sum(c.leaning == "fast" and not c.against_a_timeout for c in compared)
-    verdict: Verdict = "slow" if slow >= VOTES_FOR_A_VERDICT else "fast" if fast >= VOTES_FOR_A_VERDICT else "normal"
+    fast = sum(c.leaning == "fast" and not c.against_timeouts for c in compared)
     ratio = statistics.median(c.ratio for c in compared) if compared else None
     if ratio is None:
         evidence = "not judged: that takes 3 workers on the same GPU and model within a day"
     else:
-        timeouts = sum(c is not None and r.timed_out for r, c in zip(worker.recent, found, strict=True))
         tasks = f"its last {len(compared)} tasks" if len(compared) > 1 else "its last task"
         evidence = f"{tasks} took {ratio:.3g} times as long as the median worker's"
         if slow or fast:
-            evidence += f"; {max(slow, fast)} out of line, where {VOTES_FOR_A_VERDICT} make a verdict"
-        if timeouts:
+            evidence += f"; {max(slow, fast)} out of line, where {votes} make a verdict"
+        if timeouts := sum(report.timed_out for report in judged):
             evidence += f"; {timeouts} timed out and would have taken longer"
     return WorkerSummary(
         name=worker.name,
-        verdict=verdict,
+        verdict="slow" if slow >= votes else "fast" if fast >= votes else "normal",
         samples=worker.samples,
         timeouts=worker.timeouts,
         relative_duration=ratio,
@@ -89,35 +108,44 @@ def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
     )
 
 
-def _compare(name: str, report: Report, record: Record) -> Placing | None:
-    others = [
-        (_pace(peer, record), peer.timed_out)
-        for peer_name, peer in record.peers.items()
-        if peer_name != name and abs(peer.at - report.at) <= PEER_LIFETIME_SECONDS
-    ]
-    if len(others) < 2:
+def _compare(name: str, report: Report, record: Record, tuning: Tuning) -> Comparison | None:
+    others = _others(name, report, record)
+    if not others:
         return None
-    own = _pace(report, record)
-    # A task that timed out would have taken longer, so it ranks with the slowest that finished.
-    slowest = max([pace for pace, timed_out in [*others, (own, report.timed_out)] if not timed_out], default=0.0)
-    ranked = [(max(pace, slowest) if timed_out else pace, timed_out) for pace, timed_out in others]
-    paces = sorted([*ranked, (own, report.timed_out)])
-    most_time_out = 2 * sum(timed_out for _, timed_out in paces) >= len(paces)
-    # Of two middle values, the nearer one gives the benefit of the doubt.
-    low, high = paces[(len(paces) - 1) // 2], paces[len(paces) // 2]
-    median, median_timed_out = low if own <= low[0] else high
-    ratio = own / median
-    leaning: Verdict = "normal"
+    own = report.pace(record.weights)
+    if len(others) == 1:  # neither of two can be called the odd one, so each is set beside the record
+        return Comparison(_excusing_load(own, report, others), "normal")
+    # Of two middle workers, the nearer one gives the benefit of the doubt.
+    ranks = sorted([_rank(peer, record) for peer in [*others, record.peers.get(name, report)]])
+    low, high = ranks[(len(ranks) - 1) // 2], ranks[len(ranks) // 2]
+    median_timed_out, median = min(max(_rank(report, record), low), high)
+    ratio = _excusing_load(own / median, report, others)
     if report.timed_out:
         # A timeout hides how slow the task was, so it counts as slow while most workers finish.
-        if not most_time_out and ratio > 1:
-            leaning = "slow"
-    elif ratio > OUTLIER_RATIO and not median_timed_out:
-        leaning = "slow"
-    elif ratio < 1 / OUTLIER_RATIO or (most_time_out and median_timed_out):
-        leaning = "fast"
-    return Placing(ratio, leaning, median_timed_out)
+        return Comparison(ratio, "slow" if ratio > 1 and not median_timed_out else "normal")
+    if median_timed_out:
+        return Comparison(ratio, "fast", against_timeouts=True)
+    if ratio > tuning.worker_ratio:
+        return Comparison(ratio, "slow")
+    return Comparison(ratio, "fast" if ratio < 1 / tuning.worker_ratio else "normal")
 
 
-def _pace(report: Report, record: Record) -> float:
-    return min(max(report.seconds / max(dot(record.weights, report.features), 1e-9), 1e-30), 1e30)
+def _excusing_load(ratio: float, report: Report, others: list[Report]) -> float:
+    """The ratio, less all that a load which no other worker has met could explain."""
+    loads = [1 + peer.load for peer in others]
+    if ratio > 1:
+        return max(ratio / max((1 + report.load) / max(loads), 1), 1)
+    return min(ratio * max(min(loads) / (1 + report.load), 1), 1)
+
+
+def _others(name: str, report: Report, record: Record) -> list[Report]:
+    return [
+        peer
+        for peer_name, peer in record.peers.items()
+        if peer_name != name and math.fabs(peer.at - report.at) <= PEER_LIFETIME_SECONDS
+    ]
+
+
+def _rank(report: Report, record: Record) -> tuple[bool, float]:
+    """A task that timed out would have taken longer, so it ranks after all that finished."""
+    return report.timed_out, report.pace(record.weights)

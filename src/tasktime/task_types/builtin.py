@@ -4,6 +4,9 @@ from tasktime.domain.workload import BYTES_PER_TOKEN
 from tasktime.task_types.definition import Definition, blank
 from tasktime.task_types.terms import SWITCH, Term, product
 
+_MODEL_LOAD = Term("model_switch", SWITCH, "model_switch_seconds", 120, "s to load", public=False)
+"""Relay knows no load for images and video, so theirs stays out of its fit and of the public endpoint."""
+
 LLM = Definition(
     "llm",
     sizes=("text_input_bytes", "input_tokens", "completion_tokens", "max_new_tokens", "image_count", "image_pixels"),
@@ -27,7 +30,7 @@ LLM = Definition(
         Term("input_attention", product(text_input_bytes=2), curves="input"),
         Term("output_attention", product(completion_tokens=1, context_tokens=1), curves="output"),
     ),
-    curvature_share=0.025,
+    curvature_share=0.001,
 )
 
 SD = Definition(
@@ -43,6 +46,9 @@ SD = Definition(
             "s per 512 × 512 step",
             display_scale=512**2,
         ),
+        _MODEL_LOAD,
+        Term("steps", product(steps=1), curves="work"),
+        Term("decoding", product(num_images=1, image_width=1, image_height=1), curves="work"),
         Term("windows", product(num_images=1, image_width=1.5, image_height=1.5, steps=1), curves="work"),
         Term("attention", product(num_images=1, image_width=2, image_height=2, steps=1), curves="work"),
     ),
@@ -61,6 +67,11 @@ VIDEO = Definition(
             "s per step of 81 frames at 832 × 480",
             display_scale=832 * 480 * 81,
         ),
+        _MODEL_LOAD,
+        Term("steps", product(steps=1), curves="work"),
+        Term("frame_steps", product(num_frames=1, steps=1), curves="work"),
+        Term("decoding", product(image_width=1, image_height=1, num_frames=1), curves="work"),
+        Term("frame_attention", product(image_width=2, image_height=2, num_frames=1, steps=1), curves="work"),
         # Attention spans all frames, so a clip's size is its pixels over all of them.
         Term("windows", product(image_width=1.5, image_height=1.5, num_frames=1.5, steps=1), curves="work"),
         Term("attention", product(image_width=2, image_height=2, num_frames=2, steps=1), curves="work"),

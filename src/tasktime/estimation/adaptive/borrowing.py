@@ -61,7 +61,7 @@ def _speed_ratios(
     for here in islice(reversed(neighbours), SEARCHED):
         there = catalog.by_key.get((here.task_type, donor.gpu, here.model))
         if there and there.learned and here.learned:
-            seconds_here, seconds_there = (dot(r.weights, here.learned.last_job) for r in (here, there))
+            seconds_here, seconds_there = (dot(r.weights, here.learned.usual_amounts) for r in (here, there))
             if seconds_here > 0 and seconds_there > 0:
                 ratios.append(min(max(seconds_here / seconds_there, 1e-3), 1e3))
             if len(ratios) == SHARED_MODELS:

@@ -1,163 +1,169 @@
-"""The fit: a few Kalman filters over the same non-negative weights, mixed by their recent error.
+"""The fit: two Kalman filters over the same non-negative weights, mixed by their recent error.
 
-Each filter assumes that the weights drift at a different rate, from not at all to every task. A steady record
-thus gets the precision of a long memory, and a changing one the speed of a short one. Drift touches only the
-terms that a task exercised, so a rare term such as the load time is kept however long it goes unseen.
-
-Noise is taken as relative, so long tasks do not drown short ones, and a residual far beyond the usual counts
-for less (Huber's weight). The mix is known as multiple-model adaptive estimation.
+The steady filter assumes that only the overall speed moves, and slowly. The restless one assumes that each weight
+may change with every task. A stable record thus gets the precision of a long memory, and a changing one the speed
+of a short one. Drift touches only the terms that a task exercised, so a rare term such as the load time is kept
+however long it goes unseen. The mix is known as multiple-model adaptive estimation.
 """
 
 import math
-from functools import cache
-from typing import NamedTuple, Self
+from collections.abc import Iterable
+from typing import Self
 
 import numpy as np
 from msgspec import Struct
 
 from tasktime.estimation.serialization import Array
-from tasktime.task_types.definition import Definition, Vector
-
-# Variances here are in units of one task's noise variance.
-DRIFTS = ((0.0002, 0.00001), (0.1, 0.003), (5.0, 0.03), (1.0, 100.0))
-"""Per filter and task: the variance added to the overall speed, and to each weight by itself."""
-SPEED_DOUBT = 1000.0
-"""The variance of the overall speed before the first sample."""
-SHAPE_DOUBT = 100.0
-"""The variance of a term's share of the duration when it is first exercised."""
-HUBER_SPREADS = 1.75
-"""A residual beyond this many spreads counts for less."""
-LOSS_MEMORY = 0.95
-"""Filters are judged on about their last 20 tasks."""
+from tasktime.estimation.tuning import Tuning
+from tasktime.task_types.definition import Vector
 
 TINY_SECONDS = 1e-9
+_ROUNDING = 1e-9
+_DEAREST = 1e30  # seconds a unit; keeps a square finite
+
+
+class Filter(Struct, array_like=True, gc=False):
+    """A normal belief about the weights."""
+
+    mean: Array
+    covariance: Array
+    loss: float = 0.0
+    """Its recent absolute log error, in spreads."""
+
+    def drift_together(self, exercised: Array, variance: float) -> None:
+        moving = self.mean * exercised
+        self.covariance += _outer(variance * moving, moving)
+
+    def drift_apart(self, exercised: Array, variance: float) -> None:
+        moving = self.mean * exercised
+        self.covariance.flat[:: len(moving) + 1] += variance * moving * moving  # the diagonal
+
+    def update(self, x: Array, seconds: float, noise: float) -> float:
+        """Take in one measurement of x · weights, and return what was predicted for it."""
+        predicted = float(x.dot(self.mean))
+        link = self.covariance.dot(x)  # P x
+        gain = link / (abs(float(x.dot(link))) + noise)  # K = P x / (xᵀ P x + R)
+        self.mean += gain * (seconds - predicted)  # w ← w + K (y − xᵀ w)
+        self.covariance -= _outer(gain, link)  # P ← P − K xᵀ P
+        self.mean = _non_negative(self.mean, self.covariance)
+        return predicted
 
 
 class Fit(Struct, array_like=True, gc=False):
-    """Arrays hold one column per filter, and covariances are flattened. On arrays this small NumPy's cost is
-    per call, and calls without broadcasting cost a third as much."""
-
-    means: Array
-    covariances: Array
-    losses: list[float]
-    """Each filter's recent absolute log error, in units of the record's spread."""
-    unseen: list[int]
-    """The terms that no sample has exercised yet."""
+    steady: Filter
+    restless: Filter
+    first_doubts: list[float]
+    """Each weight's variance when a task first exercised it, or 0 while none has."""
 
     @classmethod
-    def starting_from(cls, weights: Vector, features: Vector) -> Self:
-        means = np.array(weights).repeat(len(DRIFTS)).reshape(len(weights), -1)
-        covariances = _outer(means)
-        covariances *= _layout(tuple(map(bool, features))).speed_doubt
-        return cls(means, covariances, [0.0] * len(DRIFTS), list(range(len(weights))))
+    def starting_from(cls, weights: Vector, features: Vector, tuning: Tuning) -> Self:
+        """Begin with weights whose proportions are a guess, and whose overall speed is unknown."""
+        size = len(weights)
+        filters = [Filter(np.array(weights), np.zeros((size, size))) for _ in range(2)]
+        for belief in filters:
+            belief.drift_together(np.sign(_padded(features[:size], size)), tuning.first_doubt)
+        return cls(filters[0], filters[1], [0.0] * size)
 
-    def learn(self, definition: Definition, features: Vector, seconds: float, expected: float, spread: float) -> Vector:
-        """Take in one task and return the mixed weights.
+    def open_terms(self, features: Vector, seconds: float, doubts: Vector) -> None:
+        """Doubt a new term by what it could cost this task, not by its first weight, which may be off by any factor."""
+        if (more := len(features) - len(self.first_doubts)) > 0:
+            self.first_doubts += [0.0] * more
+            for belief in (self.steady, self.restless):
+                belief.mean, belief.covariance = np.pad(belief.mean, (0, more)), np.pad(belief.covariance, (0, more))
+        for term, amount in enumerate(features):
+            if amount and not self.first_doubts[term]:
+                self.first_doubts[term] = doubt = doubts[term] * min(seconds / amount, _DEAREST) ** 2
+                for belief in (self.steady, self.restless):
+                    belief.covariance[term, term] += doubt
 
-        `expected` is what the last mix said of this task, and `spread` its usual absolute log error.
+    def learn(self, features: Vector, seconds: float, noise: float, spread: float, news: float, tuning: Tuning) -> None:
+        """`news` is 1 for a task that ran alone, and less under load.
+
+        Tasks that overlap finish out of order, the quick ones first, which the restless filter would take for
+        changes of speed. So under load it behaves as the steady one does.
         """
-        for term in self.unseen:
-            if features[term]:
-                self._open_terms(definition, features, seconds)
-                break
-        x, means, covariances, losses = np.array(features), self.means, self.covariances, self.losses
-        drift = _outer(means)
-        drift *= _layout(tuple(map(bool, features))).drift
-        covariances += drift
+        x = _padded(features, len(self.first_doubts))
+        exercised = np.sign(x)
+        self.steady.drift_together(exercised, news * tuning.steady_drift)
+        if news < 1:
+            self.restless.drift_together(exercised, news * tuning.steady_drift)
+        else:
+            self.restless.drift_apart(exercised, tuning.restless_drift)
+        for belief in (self.steady, self.restless):
+            predicted = max(belief.update(x, seconds, noise), TINY_SECONDS)
+            belief.loss = belief.loss * (1 - tuning.short_memory) + abs(math.log(predicted / seconds)) / spread
 
-        step = x.dot(covariances.reshape(len(x), -1)).reshape(means.shape)
-        doubts = x.dot(step).tolist()
-        noise, floor = _noise(seconds, expected, spread), seconds / 100
-        scales, gaps = [], []
-        for index, predicted in enumerate(x.dot(means).tolist()):
-            error = abs(math.log((predicted if predicted > floor else floor) / seconds))
-            losses[index] = losses[index] * LOSS_MEMORY + error / spread
-            scales.append(scale := (abs(doubts[index]) + noise) ** -0.5)
-            gaps.append((seconds - predicted) * scale)
-        step *= np.array(scales)
-        covariances -= _outer(step)
-        step *= np.array(gaps)
-        means += step
+    def learn_part(self, features: Vector, seconds: float, noise: float, tuning: Tuning) -> None:
+        """Take in a part of a task that the server measured by itself."""
+        x = _padded(features, len(self.first_doubts))
+        for belief in (self.steady, self.restless):
+            belief.drift_apart(np.sign(x), tuning.steady_drift)
+            belief.update(x, seconds, noise)
 
-        least = min(losses)
-        trust = [math.exp(least - loss) for loss in losses]
-        total = sum(trust)
-        mix = means.dot([share / total for share in trust]).tolist()
-        return _constrained(mix, covariances[:, losses.index(least)].tolist(), []) if min(mix) < 0 else tuple(mix)
+    def weights(self) -> Vector:
+        """Each filter counts in proportion to exp(−its loss)."""
+        trust = (1 + math.tanh((self.restless.loss - self.steady.loss) / 2)) / 2
+        return tuple((trust * self.steady.mean + (1 - trust) * self.restless.mean).tolist())
 
-    def straightened(self, weights: Vector, terms: int) -> Vector:
-        """The linear weights that stand in best for `weights` on the jobs that have been seen."""
-        if not any(weights[terms:]):
-            return weights[:terms]
-        return _constrained(list(weights), self.covariances[:, 0].tolist(), list(range(terms, len(weights))))[:terms]
+    def straightened(self, weights: Vector, curvature: range) -> Vector:
+        """The weights before `curvature` that stand in best for all of them, on the jobs that have been seen."""
+        mean = _non_negative(_padded(weights, len(self.first_doubts)), self.steady.covariance, curvature)
+        return tuple(mean[: curvature.start].tolist())
 
-    def _open_terms(self, definition: Definition, features: Vector, seconds: float) -> None:
-        """Doubt a term by what it could cost, not by its prior, which may be wrong by any factor."""
-        size, terms = len(features), len(definition.linear)
-        doubts = [0.0] * size**2
-        for term in self.unseen:
-            if features[term]:
-                cost = seconds / features[term] * (1 if term < terms else definition.curvature_share)
-                doubts[term * size + term] += SHAPE_DOUBT * cost * cost
-                if term >= terms:  # curvature takes the place of part of its term, so this job's time stays known
-                    own = definition.curved[term - terms]
-                    relief = cost * features[term] / features[own]
-                    doubts[own * size + own] += SHAPE_DOUBT * relief * relief
-                    doubts[own * size + term] = doubts[term * size + own] = -SHAPE_DOUBT * cost * relief
-        self.covariances += np.array(doubts)[:, None]
-        self.unseen = [term for term in self.unseen if not features[term]]
+    def not_told_apart(self, curvature: range) -> tuple[int, ...]:
+        """The terms before `curvature` whose doubt the tasks have not brought below a tenth of what it was."""
+        variances = self.steady.covariance.diagonal().copy()
+        given: list[_Pin] = []
+        for term in curvature:
+            if pin := _pin(self.steady.covariance, term, given):
+                given.append(pin)
+                variances -= pin[0] * pin[1]
+        return tuple(term for term in range(curvature.start) if variances[term] > self.first_doubts[term] / 10)
 
 
-def _noise(seconds: float, expected: float, spread: float) -> float:
-    """The task's noise variance, chosen so that a small step is proportional to the log residual."""
+def relative_noise(seconds: float, expected: float, spread: float, tuning: Tuning) -> float:
+    """A task's noise variance, chosen so that a small step of the fit is proportional to the log residual.
+
+    Long tasks thus do not drown short ones. A residual far beyond the usual counts for less (Huber's weight).
+    """
     residual = math.log(seconds / expected)
     logarithmic_mean = (seconds - expected) / residual if abs(residual) > 1e-6 else expected
-    return expected * logarithmic_mean * max(abs(residual) / (HUBER_SPREADS * spread), 1)
+    return expected * logarithmic_mean * max(abs(residual) / (tuning.huber_spreads * spread), 1)
 
 
-class _Layout(NamedTuple):
-    """Factors on the weights' outer product, zero wherever a term is not exercised."""
-
-    speed_doubt: Array
-    drift: Array
+_Pin = tuple[Array, Array]
 
 
-@cache
-def _layout(exercised: tuple[bool, ...]) -> _Layout:
-    among, alone = np.outer(exercised, exercised).reshape(-1, 1), np.diag(exercised).reshape(-1, 1)
-    speed, each = np.array(DRIFTS).T
-    return _Layout(among * np.full(len(DRIFTS), SPEED_DOUBT), among * speed + alone * each)
+def _pin(covariance: Array, term: int, given: list[_Pin]) -> _Pin | None:
+    """The gain and the link of measuring one weight exactly, given those measured before; `None` if they imply it."""
+    link = covariance[term]
+    for other_gain, other_link in given:
+        link = link - other_gain * other_link[term]
+    return (link / link[term], link) if link[term] > _ROUNDING * abs(covariance[term, term]) else None
 
 
-def _outer(columns: Array) -> Array:
-    """Each column's outer product with itself, flattened."""
-    product: Array = columns.repeat(len(columns), 0)
-    product *= columns.reshape(1, -1).repeat(len(columns), 0).reshape(product.shape)
+def _non_negative(mean: Array, covariance: Array, zero: Iterable[int] = ()) -> Array:
+    """The likeliest weights that are negative nowhere, and 0 at `zero`.
+
+    Each is pinned at 0 in turn, and the weights that made up for it give way.
+    """
+    waiting, pinned = list(zero), []
+    given: list[_Pin] = []
+    while waiting or mean[lowest := int(mean.argmin())] < 0:
+        term = waiting.pop() if waiting else lowest
+        if pin := _pin(covariance, term, given):
+            given.append(pin)
+            mean = mean - pin[0] * mean[term]
+        pinned.append(term)
+        for each in pinned:
+            mean[each] = 0.0
+    return mean
+
+
+def _outer(column: Array, row: Array) -> Array:
+    product: Array = column[:, None].dot(row[None])  # half the cost of np.outer at this size
     return product
 
 
-def _constrained(weights: list[float], covariance: list[float], to_zero: list[int]) -> Vector:
-    """The likeliest weights that are zero at `to_zero` and negative nowhere.
-
-    Each is pinned in turn, the most clearly negative first, and the weights that made up for it give way.
-    """
-    size = len(weights)
-    pinned: list[tuple[int, list[float]]] = []
-    while to_zero or min(weights) < 0:
-        if to_zero:
-            term = to_zero.pop()
-        else:
-            term = min([(-w * w / (covariance[i * size + i] or 1), i) for i, w in enumerate(weights) if w < 0])[1]
-        links = covariance[term * size : term * size + size]
-        variance = abs(links[term])
-        for other, other_links in pinned:
-            share = other_links[term] / other_links[other]
-            links = [own - share * theirs for own, theirs in zip(links, other_links, strict=False)]
-        if links[term] > 1e-9 * variance:
-            for other, _ in pinned:
-                links[other] = 0.0
-            shift = weights[term] / links[term]
-            weights = [weight - shift * link for weight, link in zip(weights, links, strict=False)]
-            pinned.append((term, links))
-        weights[term] = 0.0
-    return tuple(weights)
+def _padded(features: Vector, size: int) -> Array:
+    return np.array(features + (0.0,) * (size - len(features)))

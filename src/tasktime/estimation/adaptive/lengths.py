@@ -4,38 +4,35 @@ import math
 
 from msgspec import Struct
 
+from tasktime.estimation.tuning import Tuning
+
 KEPT = 256
-NEEDED = 10
-ROOMY_BUDGET = 256
-CUT_SHORT = 4
-"""An output that used up its budget is taken to have wanted this many times more."""
 
 
 class Lengths(Struct, array_like=True, gc=False):
-    recent: list[int] = []
-    longest: int = 0
+    recent: list[float] = []
+    longest: float = 0
     unforced: int = 0
     """Outputs that had room to be long and ended by themselves. Only these show what no budget means."""
 
-    def add(self, length: int, budget: int | None) -> None:
+    def add(self, length: float, budget: int | None, roomy_budget: int, tuning: Tuning) -> None:
         if budget is not None and length >= budget:
-            length *= CUT_SHORT
-        elif budget is None or budget >= ROOMY_BUDGET:
+            length *= tuning.backoff_step
+        elif budget is None or budget >= roomy_budget:
             self.unforced += 1
-        self.recent.append(length)
-        if length > self.longest:
-            self.longest = length
+        self.recent.append(float(length))
+        self.longest = max(self.longest, float(length))
         if len(self.recent) > KEPT and self.recent.pop(0) == self.longest:
             self.longest = max(self.recent)
 
-    def usual(self) -> int | None:
-        return sorted(self.recent)[len(self.recent) // 2] if len(self.recent) >= NEEDED else None
+    def quantiles(self, outside: float) -> list[float]:
+        """A short, the median and a long output. The share `outside` is shorter than the first."""
+        ranked = sorted(self.recent)
+        return [ranked[int(share * len(ranked))] for share in (outside, 1 / 2, 1 - outside)]
 
-    def longest_likely(self, miss_rate: float, at_least: int) -> float | None:
+    def longest_likely(self, miss_rate: float) -> float:
         """A length that about `miss_rate` of outputs exceed, or fewer.
 
         The longest of n is exceeded once in n + 1 times. Each tenfold step from there to the target doubles it.
         """
-        if self.unforced < NEEDED:
-            return None
-        return max(self.longest * math.pow(2, max(-math.log10(miss_rate * len(self.recent)), 0)), at_least)
+        return self.longest * math.pow(2, max(-math.log10(miss_rate * len(self.recent)), 0))

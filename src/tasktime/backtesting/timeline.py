@@ -1,0 +1,127 @@
+"""A trace's tasks as they started and ended, with what could be known of each at the time."""
+
+import heapq
+import math
+import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from itertools import count, groupby
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tasktime.domain.conditions import Conditions
+from tasktime.domain.sample import Sample
+from tasktime.domain.workload import LlmWorkload, with_output
+from tasktime.estimation.traffic import Run, Traffic
+
+
+class Start(Struct):
+    """`conditions` hold what the row states, less the mean load, and what the rows that started before it show."""
+
+    sample: Sample
+    conditions: Conditions
+    foreseen: Conditions
+    """The same less the row's own cache count and switch, which a log may have learned only afterwards."""
+    killed_after: float | None = None
+    """Whoever reads the timeline may set this, to end the task early as a timeout."""
+
+
+class End(Struct):
+    """`sample` is as a live caller would report it."""
+
+    sample: Sample
+    start: Start
+
+
+def timeline(samples: Iterable[Sample]) -> Iterator[Start | End]:
+    """Rows with a start or a finish time overlap as those say. Rows without run one after another.
+
+    Load is counted on each named worker. Live, nobody counts it for a task with no worker, so nor is it here.
+    """
+    for has_times, rows in groupby(samples, lambda sample: sample.finished_at is not None):
+        if has_times:
+            yield from _overlapping(rows)
+            continue
+        for sample in rows:
+            yield (start := _start(sample, None))
+            yield _end(start, None)
+
+
+def started_at(sample: Sample) -> float:
+    assert sample.finished_at is not None
+    if sample.started_at is not None:
+        return sample.started_at
+    return max(round(sample.finished_at - sample.duration_seconds, 6), 0.0)
+
+
+def _overlapping(samples: Iterable[Sample]) -> Iterator[Start | End]:
+    traffic, numbers = Traffic(forget_after_seconds=1e10), count()
+    running: list[tuple[float, int, Start, Run | None]] = []
+
+    def end_until(moment: float) -> Iterator[End]:
+        while running and running[0][0] <= moment:
+            at, _, start, run = heapq.heappop(running)
+            yield _end(start, traffic.finish(run, at=at) if run else None)
+
+    for sample in _by_start(samples):
+        at = started_at(sample)
+        yield from end_until(at)
+        run = traffic.start(sample.worker, sample.model, sample.workload, at=at) if sample.worker else None
+        yield (start := _start(sample, run.conditions if run else None))
+        ends_at = round(at + (start.killed_after or sample.duration_seconds), 6)
+        heapq.heappush(running, (ends_at, next(numbers), start, run))
+    yield from end_until(math.inf)
+
+
+def _start(sample: Sample, counted: Conditions | None) -> Start:
+    stated = sample.conditions
+    # A row that states its load has seen requests that may not be in the file.
+    load = stated if counted is None or stated.in_flight is not None else counted
+    foreseen = replace(load, mean_in_flight=None, cached_tokens=None, model_switched=counted and counted.model_switched)
+    switched = foreseen.model_switched if stated.model_switched is None else stated.model_switched
+    return Start(sample, replace(foreseen, cached_tokens=stated.cached_tokens, model_switched=switched), foreseen)
+
+
+def _end(start: Start, counted: Conditions | None) -> End:
+    """What the trace's own service told the task is dropped: that is not what is being scored."""
+    sample, mean = start.sample, start.sample.conditions.mean_in_flight
+    if start.killed_after:
+        workload = sample.workload
+        if isinstance(workload, LlmWorkload):  # its deadline was set for its real output, as if that were its budget
+            workload = replace(workload, max_new_tokens=workload.completion_tokens)
+        sample = replace(
+            sample,
+            workload=workload,
+            duration_seconds=start.killed_after,
+            timed_out=True,
+            load_seconds=None,
+            wait_seconds=None,
+        )
+    if counted and (sample.conditions.in_flight is None or (start.killed_after and mean is not None)):
+        mean = counted.mean_in_flight
+    conditions = replace(start.conditions, mean_in_flight=mean)
+    return End(replace(sample, conditions=conditions, estimated_seconds=None, timeout_seconds=None), start)
+
+
+def _by_start(samples: Iterable[Sample]) -> Iterator[Sample]:
+    """Sorted in a temporary database, so that memory stays flat.
+
+    The samples come in the order of their finishes, so that order must not settle which of two started first.
+    """
+    import sqlite3  # `import tasktime` loads no database driver
+
+    rows = (
+        (
+            started_at(each),
+            str(each.conditions.in_flight).zfill(20),
+            repr(with_output(each.workload, None)),
+            pickle.dumps(each),
+        )
+        for each in samples
+    )
+    with closing(sqlite3.connect("")) as database:
+        database.execute("CREATE TABLE rows (started_at REAL, in_flight TEXT, workload TEXT, sample BLOB)")
+        database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", rows)
+        for (stored,) in database.execute("SELECT sample FROM rows ORDER BY started_at, in_flight, workload, rowid"):
+            yield pickle.loads(stored)

@@ -1,0 +1,96 @@
+"""The backtest's replay knows at each task's start only what a live service would."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from tasktime import Conditions, Settings
+from tasktime.backtesting.replay import answers, replay
+from tasktime.backtesting.timeline import End, timeline
+from tasktime.domain.sample import Sample
+from tests.estimation.world import GPU, MODEL, llm
+
+SETTINGS = Settings(target_miss_rate=0.01, min_timeout_seconds=0)
+
+
+def row(started_at, seconds, job=None, **more):
+    job = job or llm(max_new_tokens=500)
+    return Sample(model=MODEL, workload=job, gpu=GPU, duration_seconds=seconds, started_at=started_at, **more)
+
+
+def by_finish(rows):
+    return sorted(rows, key=lambda sample: sample.finished_at)
+
+
+def busy_trace():
+    draw = random.Random(1)
+    jobs = [llm(draw.randint(100, 4000), draw.randint(20, 500), max_new_tokens=500) for _ in range(150)]
+    return [row(n // 2, job.completion_tokens / 30, job, worker=draw.choice("abc")) for n, job in enumerate(jobs)]
+
+
+def said(rows, settings=SETTINGS, **more):
+    return [
+        (a.sample.started_at, a.cold, a.estimate, a.hindsight, a.foresight)
+        for a in answers(by_finish(rows), settings, **more)
+    ]
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "relay"])
+@pytest.mark.parametrize("moment", [20, 50])
+def test_no_answer_changes_when_rows_that_finish_later_are_altered(policy, moment):
+    rows, draw, settings = busy_trace(), random.Random(2), replace(SETTINGS, policy=policy)
+    altered = [
+        replace(r, duration_seconds=moment - r.started_at + draw.uniform(1, 90), finished_at=None, wait_seconds=0.5)
+        if r.started_at <= moment < r.finished_at
+        else r
+        for r in rows
+    ]
+    honest, changed = said(rows, settings), said(altered, settings)
+    asked_by_then = sum(r.started_at <= moment for r in rows)
+    assert honest[:asked_by_then] == changed[:asked_by_then]
+    assert honest[asked_by_then:] != changed[asked_by_then:]
+
+
+def test_foresight_uses_nothing_that_a_row_may_have_learned_afterwards():
+    rows = busy_trace()
+    afterwards = Conditions(cached_tokens=20, model_switched=True, mean_in_flight=40)
+    last = row(200, 9, llm(tokens=499, max_new_tokens=500), worker="a", conditions=afterwards, load_seconds=5)
+    plain, knowing = (said([*rows, each])[-1] for each in (row(200, 3, worker="a"), last))
+    assert plain[-1] == knowing[-1]
+    assert plain[-2] != knowing[-2]
+
+
+def test_a_row_is_warm_once_ten_have_finished_by_its_start():
+    result = replay([row(start, 20) for start in range(40)], SETTINGS)
+    assert (result.scores.cold_rows, result.scores.warm_rows, result.has_times) == (29, 11, True)
+
+
+def test_rows_without_times_run_one_after_another_and_the_result_says_so():
+    result = replay([row(None, 20)] * 40, SETTINGS)
+    assert (result.scores.cold_rows, result.scores.warm_rows, result.has_times) == (10, 30, False)
+
+
+def test_a_finish_time_alone_shows_the_overlap():
+    rows = [row(None, 10, finished_at=at, worker="w") for at in (100, 105, 115)]
+    ended = [event.sample.conditions for event in timeline(rows) if isinstance(event, End)]
+    assert [(c.in_flight, c.mean_in_flight) for c in ended] == [(0, 0.5), (1, 0.5), (0, 0)]
+
+
+def test_a_stated_load_stands_and_no_load_is_counted_without_a_worker():
+    rows = [row(0, 10, worker="w"), row(1, 10, worker="w", conditions=Conditions(in_flight=7)), row(2, 10), row(3, 10)]
+    assert [event.conditions.in_flight for event in timeline(rows) if not isinstance(event, End)] == [0, 7, None, None]
+
+
+def test_the_logs_own_timeouts_are_counted_and_are_load_but_are_not_scored():
+    rows = [row(1, 5, worker="w"), row(0, 30, worker="w", timed_out=True)]
+    result = replay(rows, SETTINGS)
+    assert (result.logged_timeouts, result.effect.tasks) == (1, 1)
+    assert list(timeline(rows))[1].conditions.in_flight == 1
+
+
+def test_in_a_closed_loop_a_late_row_is_not_learned():
+    rows = [row(100 * number, 30 if number == 20 else 10) for number in range(22)]
+    opened, closed = (said(rows, closed_loop=loop)[-1] for loop in (False, True))
+    assert (opened[2].basis.samples, closed[2].basis.samples) == (21, 20)
+    assert closed[3].unclamped_seconds > 30
