@@ -118,7 +118,7 @@ def test_a_switch_is_set_from_the_loaded_models(make, policy, loaded, required, 
 def test_without_loaded_models_the_previous_task_decides_unless_the_caller_says(fleet):
     for task_id, model in zip("abcd", ["qwen", "qwen", "llama", "qwen"], strict=True):
         fleet.create(task_id, model=Model(model))
-    runs = [fleet.start(task_id, loaded=None).run for task_id in "abc"]
+    runs = [(fleet.start(task_id, loaded=None), fleet.fail(task_id))[1].run for task_id in "abc"]
     assert [(run.model_switched, run.timeout_seconds) for run in runs] == [(False, 311), (False, 71), (True, 311)]
     assert fleet.start("d", loaded=None, model_switched=False).run.model_switched is False
 
@@ -195,7 +195,7 @@ def test_watching_only_counts_a_late_task_and_lets_it_run_to_the_maximum(make):
 
 def test_downtime_is_not_held_against_a_worker_and_teaches_nothing(fleet):
     for task_id in ("finishes", "hangs"):
-        fleet.create(task_id), fleet.start(task_id)
+        fleet.create(task_id), fleet.start(task_id, worker=task_id)
     fleet.wait(10), fleet.outage(50_000), fleet.wait(60)
     assert fleet.finish("finishes").status == "succeeded"
     fleet.wait(2)
