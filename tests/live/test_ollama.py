@@ -1,8 +1,11 @@
 """The probe, the reader and the example fleet against a real Ollama."""
 
+import csv
+import io
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -33,6 +36,20 @@ def test_a_real_stream_imports_with_its_own_numbers(tasktime, ollama):
     stream = httpx.post(f"{ollama}/api/generate", json=body, timeout=120).content
     assert tasktime("import", "--json", *GPU, stdin=stream).json["imported"] == 1
     assert f",{int(re.search(rb'total_duration.:([0-9]+)', stream)[1]) / 1e9}," in tasktime("export").out
+
+
+def test_parallel_requests_import_with_their_overlap_and_their_waiting(tasktime, ollama):
+    def generate(tokens):
+        body = {"model": MODELS[0], "prompt": "1 2 3 4 5 6", "raw": True, "stream": False}
+        return httpx.post(f"{ollama}/api/generate", json=body | {"options": {"num_predict": tokens}}, timeout=120).text
+
+    responses = [generate(2)]
+    with ThreadPoolExecutor(3) as pool:
+        responses += pool.map(generate, [40] * 3)
+    assert tasktime("import", "--json", *GPU, stdin="\n".join(responses).encode()).json["imported"] == 4
+    rows = sorted(csv.DictReader(io.StringIO(tasktime("export").out)), key=lambda row: row["started_at"])
+    assert [row["in_flight"] for row in rows] == ["0", "0", "1", "2"]
+    assert max(float(row["wait_seconds"]) / float(row["duration_seconds"]) for row in rows) > 0.25  # it has one slot
 
 
 def test_the_example_fleet_converges_pays_for_a_switch_and_expires_a_stopped_workers_task(ollama):

@@ -15,8 +15,8 @@ LLAMACPP = {
     "object": "chat.completion",
     "model": "smol",
     "choices": [{"finish_reason": "stop"}],
-    "usage": {"prompt_tokens": 117, "completion_tokens": 66},
-    "timings": {"cache_n": 100, "prompt_n": 17, "prompt_ms": 500, "predicted_n": 66, "predicted_ms": 4000},
+    "usage": {"prompt_tokens": 17, "completion_tokens": 66},
+    "timings": {"cache_n": 10, "prompt_n": 7, "prompt_ms": 500, "predicted_n": 66, "predicted_ms": 4000},
 }
 VLLM = {
     "id": "chatcmpl-2",
@@ -24,7 +24,7 @@ VLLM = {
     "model": "Qwen/Qwen3-8B",
     "choices": [{}],
     "usage": {"prompt_tokens": 17, "completion_tokens": 66, "completion_tokens_details": {"reasoning_tokens": 60}},
-    "metrics": {"time_to_first_token_ms": 500, "generation_time_ms": 4000, "queue_time_ms": 9000},
+    "metrics": {"time_to_first_token_ms": 500, "generation_time_ms": 1000, "queue_time_ms": 3000},
 }
 VLLM_BENCHMARK = {
     "model_id": "m",
@@ -76,6 +76,61 @@ def export(*spans):
 USAGE = {"gen_ai__request__model": "m", "gen_ai__usage__input_tokens": 17, "gen_ai__usage__output_tokens": 66}
 OTLP = export(span(1, **USAGE))
 
+JAEGER = {
+    "traceID": "ab" * 16,
+    "spans": [
+        {
+            "traceID": "ab" * 16,
+            "spanID": "1",
+            "startTime": 1_767_607_200_000_000,
+            "duration": 4_500_000,
+            "tags": [{"key": key.replace("__", "."), "value": value} for key, value in USAGE.items()],
+            "processID": "p1",
+        }
+    ],
+    "processes": {"p1": {"serviceName": "shop", "tags": []}},
+}
+PHOENIX = {
+    "context": {"trace_id": "ab" * 16, "span_id": "cd" * 8},
+    "span_kind": "LLM",
+    "parent_id": None,
+    "start_time": "2026-01-05T10:00:00.250+00:00",
+    "end_time": "2026-01-05T10:00:04.750+00:00",
+    "status_code": "OK",
+    "attributes": {
+        "llm": {
+            "model_name": "m",
+            "token_count": {"prompt": 17, "completion": 66, "prompt_details": {"cache_read": 10}},
+        }
+    },
+}
+LANGFUSE = {
+    "id": "o1",
+    "trace_id": "t1",
+    "type": "GENERATION",
+    "start_time": "2026-01-05 10:00:00.250000",
+    "end_time": "2026-01-05 10:00:04.750000",
+    "level": "DEFAULT",
+    "provided_model_name": "m",
+    "model_parameters": '{"max_tokens": 99}',
+    "usage_details": {"input": 7, "input_cached_tokens": 10, "output": 6, "output_reasoning_tokens": 60, "total": 83},
+}
+SGLANG = {
+    "text": "an answer",
+    "model": "m",
+    "meta_info": {
+        "id": "a1",
+        "finish_reason": {"type": "length", "length": 66},
+        "prompt_tokens": 17,
+        "completion_tokens": 66,
+        "cached_tokens": 10,
+        "e2e_latency": 4.5,
+        "queue_time": 1.25,
+        "request_received_ts": 1_767_607_200.25,
+        "request_finished_ts": 1_767_607_204.75,
+    },
+}
+
 GRAPH = {
     "3": {"class_type": "KSampler", "inputs": {"steps": 20, "model": ["9", 0], "latent_image": ["5", 0]}},
     "4": {"class_type": "CheckpointLoaderSimple", "inputs": {"ckpt_name": "SDXL.safetensors"}},
@@ -102,4 +157,16 @@ slot print_timing: id  0 | task 0 |
 prompt eval time =     500.00 ms /    17 tokens (   29.41 ms per token,    34.00 tokens per second)
        eval time =    4000.00 ms /    66 tokens (   60.61 ms per token,    16.50 tokens per second)
       total time =    4500.00 ms /    83 tokens
+"""
+
+OLLAMA_VERBOSE = """\
+total duration:       4.5s
+load duration:        110µs
+prompt eval count:    17 token(s)
+prompt eval cached:   10 token(s)
+prompt eval duration: 500ms
+prompt eval rate:     14.00 tokens/s
+eval count:           66 token(s)
+eval duration:        2.99989s
+eval rate:            22.00 tokens/s
 """

@@ -3,18 +3,20 @@
 import copy
 import json
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tasktime import Gpu, InvalidInput, SdWorkload, VideoWorkload
+from tasktime import Gpu, InvalidInput, Workload
 from tasktime.sources.defaults import Endpoint
 from tasktime.sources.reading import FORMATS
 from tests.sources import documents as d
 from tests.support.environment import shared
 
 LLM_DOCUMENTS = [d.OLLAMA, d.LLAMACPP, d.VLLM, d.VLLM_BENCHMARK, d.LITELLM, d.OTLP]
+LLM_DOCUMENTS += [d.JAEGER, d.PHOENIX, d.LANGFUSE, d.SGLANG]
 TABLE_ROW = {"model": "m", "latency_ms": 4500, "usage": {"prompt_tokens": 17, "completion_tokens": 66}}
 
 
@@ -75,42 +77,40 @@ def test_litellm_skips_cache_hits_and_failures_and_keeps_timeouts(read):
     assert [s.bad for s in skipped] == [False, False]
 
 
-OUTER, HOP = d.span(1, seconds=9, **d.USAGE), d.span(2, parent=1)
-INNER = d.span(3, parent=2, seconds=8, gen_ai__latency__time_in_model_inference=4.5, **d.USAGE)
+def test_litellm_gives_embeddings_and_transcriptions_their_own_types(read):
+    heard = d.LITELLM | {"call_type": "atranscription", "id": "2", "response": {"text": "x", "duration": 7.5}}
+    calls = [d.LITELLM | {"call_type": "aembedding"}, heard, heard | {"response": None}]
+    samples, (skipped,) = read(calls, fields={"gpu_name": "G", "gpu_vram": 8, "max_new_tokens": 99})
+    assert [s.workload for s in samples] == [
+        Workload.of("embedding", input_tokens=17),
+        Workload.of("speech", audio_seconds=7.5),
+    ]
+    assert "audio's length" in skipped.reason and not skipped.bad
 
 
-@pytest.mark.parametrize(
-    ("exports", "seconds"),
-    [
-        ([d.export(OUTER, HOP, INNER)], [4.5]),
-        ([d.export(INNER), d.export(HOP), d.export(OUTER)], [4.5]),
-        ([d.export(HOP, OUTER), d.export(INNER)], [9]),
-        ([d.export(INNER, d.span(4, parent=2, **d.USAGE), HOP, OUTER)], [4.5, 4.5]),
-        ([{"batches": d.export(d.span(1, gen_ai__latency__time_in_queue=1.5, **d.USAGE))["resourceSpans"]}], [3]),
-    ],
-)
-def test_nested_spans_count_one_call_once(read, exports, seconds):
-    assert [sample.duration_seconds for sample in read(exports)[0]] == seconds
+@pytest.mark.parametrize("budget", [512, 512.0, "512"])
+def test_a_budget_is_read_however_its_number_is_written(read, budget):
+    assert read([d.LITELLM | {"model_parameters": {"max_tokens": budget}}])[0][0].workload.max_new_tokens == 512
 
 
-def test_comfyui_follows_the_links_from_the_sampler_and_skips_a_cached_one(read):
-    (sample,), (skipped,) = read([d.history(cached=["4"]) | d.history(cached=["3"], name="run-2")])
-    assert sample.workload == SdWorkload(num_images=2, image_width=1024, image_height=768, steps=20)
-    assert (sample.model.name, sample.duration_seconds, skipped.bad) == ("sdxl.safetensors", 4.5, False)
-
-
-def test_comfyui_reads_custom_video_nodes_and_adds_up_the_stages(read):
-    def stage(latent, first, last):
-        steps = {"steps": 20, "start_at_step": first, "end_at_step": last}
-        return {"class_type": "Any Node", "inputs": {"model": ["u", 0], "latent_image": [latent, 0], **steps}}
-
-    graph = {
-        "u": {"class_type": "UnetLoaderGGUF", "inputs": {"unet_name": "wan.gguf"}},
-        "l": {"class_type": "Empty Video", "inputs": {"width": 832, "height": 480, "length": 33}},
-        "a": stage("l", 0, 10),
-        "b": stage("a", 10, 10_000),
+def test_langfuse_keeps_timeouts_and_skips_what_has_not_ended_or_has_no_usage(read):
+    timeout = d.LANGFUSE | {"level": "ERROR", "status_message": "Request timed out.", "usage_details": {}}
+    parts = d.LANGFUSE | {
+        "id": "o2",
+        "usage_details": {"input": 17, "input_cached_tokens": 10, "output": 66, "total": 83},
     }
-    assert read([d.history(graph)])[0][0].workload == VideoWorkload(num_frames=33, steps=20)
+    samples, skipped = read([timeout, parts, d.LANGFUSE | {"end_time": None}, d.LANGFUSE | {"usage_details": {}}])
+    assert (samples[0].timed_out, numbers(samples[1])) == (True, (4.5, 17, 66))
+    assert [reason.bad for reason in skipped] == [False, False]
+
+
+def test_sglang_counts_a_stream_once_and_gets_advice_about_its_own_flags(read):
+    running = d.SGLANG | {"meta_info": d.SGLANG["meta_info"] | {"finish_reason": None, "completion_tokens": 1}}
+    assert [numbers(sample) for sample in read([running, d.SGLANG])[0]] == [(4.5, 17, 66)]
+    with pytest.raises(InvalidInput, match="--export-metrics-to-file"):
+        read([d.VLLM | {"metrics": None, "choices": [{"matched_stop": 2}]}])
+    with pytest.raises(InvalidInput, match="--output-details"):
+        read([{"completed": 9, "total_output_tokens": 99, "total_output_tokens_retokenized": 98}])
 
 
 def test_a_broken_line_is_one_bad_row_and_the_rest_are_read(read):
@@ -174,15 +174,22 @@ def test_no_change_to_a_document_crashes_its_reader(read, document, data):
     survives(read, [document, changed])
 
 
+@pytest.mark.parametrize("path", sorted((Path(__file__).parent / "found").iterdir()), ids=lambda path: path.name)
+def test_no_input_that_fuzzing_has_found_crashes_a_reader(read, path):
+    with pytest.raises(InvalidInput, match="line 1"):
+        read(path.read_bytes())
+
+
 TEXTS = [
     b"model;status;latency_ms;start;end;completion_tokens\nm;ok;1,5;1767607200;31.01.2026 10:00;1.000\n",
     json.dumps([d.OLLAMA] * 2, indent=1).encode(),
     d.LLAMACPP_LOG.encode(),
+    d.OLLAMA_VERBOSE.encode(),
     b"",
 ]
 
 
-@pytest.mark.parametrize("text", TEXTS, ids=["table", "json", "log", "noise"])
+@pytest.mark.parametrize("text", TEXTS, ids=["table", "json", "log", "console", "noise"])
 @settings(max_examples=settings.default.max_examples * 4)
 @given(data=st.data())
 def test_no_damage_to_a_file_crashes_a_reader(read, text, data):

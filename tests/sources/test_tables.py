@@ -83,3 +83,28 @@ def test_start_and_end_give_the_duration_and_rows_come_in_time_order(read):
 def test_an_http_status_says_how_a_request_ended(read):
     samples, (failed,) = read("model,status,duration_s,output_tokens\nm,200,1,5\nm,500,,\nm,504,60,")
     assert ([s.timed_out for s in samples], failed.lines, failed.bad) == ([False, True], [3], False)
+
+
+def test_full_width_digits_are_digits(read):
+    wide = "m,１．５,１２００,２０２６－０１－０５ １０：００：００,２００,１"  # noqa: RUF001
+    titles = "model,duration_s,output_tokens,end_time,status,model_switched\n"
+    (sample,), _ = read(titles + wide)
+    assert (sample.duration_seconds, sample.workload.completion_tokens, sample.finished_at) == (1.5, 1200, 1767607200)
+
+
+def test_a_flag_wins_over_an_alias_and_loses_to_our_own_name(read):
+    flags = {"gpu_name": "G", "gpu_vram": 24, "model": "given"}
+    (aliased,), _ = read("checkpoint,vram_gb,duration_s,output_tokens\nepoch-3,5.62,1,5", fields=flags)
+    (named,), _ = read("model,gpu_vram,duration_s,output_tokens\nm,8,1,5", fields=flags)
+    assert [(s.model.name, s.gpu.vram) for s in (aliased, named)] == [("given", 24), ("m", 8)]
+
+
+def test_a_table_that_only_resembles_a_known_format_stays_a_table(read):
+    text = "model,call_type,type,trace_id,startTime,endTime,prompt_tokens,output_tokens\n"
+    (sample,), _ = read(text + "m,chat,chain,t1,1767607200,1767607202,9,5")
+    assert (sample.duration_seconds, sample.workload.completion_tokens) == (2, 5)
+
+
+def test_a_row_of_totals_is_no_request(read):
+    samples, (skipped,) = read("model,duration_s,output_tokens\nm,1,5\nm,2,9\nTotal:,3,14")
+    assert (len(samples), skipped.lines, skipped.bad) == (2, [4], False)

@@ -26,6 +26,8 @@ class Endpoint(Struct, frozen=True, forbid_unknown_fields=True):
     gpu_name: str
     gpu_vram: int
     worker: str | None = None
+    model: str | None = None
+    """For a server whose spans or logs do not name it."""
 
     def __post_init__(self) -> None:
         Gpu(self.gpu_name, self.gpu_vram)
@@ -49,7 +51,7 @@ class Defaults:
         return _given(self._endpoints.get(ANY_ENDPOINT, {})) | self._fields
 
     def sample(self, row: Row) -> Sample | Skip:
-        fields = _given(row.guesses) | self.behind(*row.endpoints) | _given(row.fields)
+        fields = _given(row.guesses) | self._fitting(row) | _given(row.fields)
         try:
             if fields.get("status") != "failed":
                 self._require(fields, row)
@@ -59,6 +61,14 @@ class Defaults:
                 str(error).partition(", not ") if "number, not" in error.message else (str(error), "", "")
             )
             return Skip(row.line, reason, example=value)
+
+    def _fitting(self, row: Row) -> dict[str, Any]:
+        """A file may mix task types, so a size that is given applies only to the rows whose type has it."""
+        fields, task_type = self.behind(*row.endpoints), row.fields.get("task_type")
+        if task_type not in self._task_types:
+            return fields
+        every, own = self._task_types.sizes, self._task_types[task_type].sizes
+        return {name: value for name, value in fields.items() if name in own or name not in every}
 
     def _require(self, fields: dict[str, Any], row: Row) -> None:
         definition = self._task_types[fields.setdefault("task_type", "llm")]

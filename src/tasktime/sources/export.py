@@ -8,7 +8,7 @@ from tasktime.codec.flat import sample_fields
 from tasktime.codec.vocabulary import SAMPLE_FIELDS, for_task_types
 from tasktime.domain.sample import Sample
 from tasktime.sources.table.columns import POSITION
-from tasktime.sources.table.rows import as_text_cell
+from tasktime.sources.table.fields import as_text_cell
 from tasktime.task_types.registry import TaskTypes
 
 _RELEASED = """

@@ -12,12 +12,17 @@ from msgspec import Struct
 
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.sources.formats import ollama, vllm
+from tasktime.sources.values import cached_part, load_fields
 
 T = TypeVar("T")
 
 
 class OutOfTime(Exception):
     """The time budget ran out during a request."""
+
+
+class Refused(InvalidInput):
+    """The server turned a request down, perhaps for its length. Each server words that differently."""
 
 
 class Request(Struct, frozen=True):
@@ -32,11 +37,25 @@ class Reply(Struct, frozen=True):
     completion_tokens: int
     loaded: bool | None
     """Whether the server had to load the model, where it says."""
+    cached_tokens: int | None = None
+    load_seconds: float | None = None
+    wait_seconds: float | None = None
+
+
+class _Meta(Struct):
+    n_ctx: int | None = None
 
 
 class _Listed(Struct):
     name: str = ""
     id: str = ""
+    context_length: int | None = None
+    max_model_len: int | None = None
+    meta: _Meta | None = None
+
+    @property
+    def called(self) -> str:
+        return (self.id or self.name).removesuffix(":latest")
 
 
 class _Models(Struct):
@@ -57,7 +76,7 @@ class InferenceServer:
         root = url.rstrip("/")
         try:
             headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-            self._http = httpx.Client(base_url=root.removesuffix("/v1"), headers=headers)
+            self._http = httpx.Client(base_url=root.removesuffix("/v1"), headers=headers, limits=httpx.Limits())
         except (httpx.InvalidURL, ValueError) as error:
             raise InvalidInput("URL", str(error)) from None
         self.is_ollama = not root.endswith("/v1") and self._send("GET", "/api/version", 10).is_success
@@ -68,7 +87,19 @@ class InferenceServer:
 
     def models(self) -> list[str]:
         listing = _decoded(self._send("GET", "/api/tags" if self.is_ollama else "/v1/models", 10), _Models)
-        return [(model.id or model.name).removesuffix(":latest") for model in listing.data or listing.models]
+        return [model.called for model in listing.data or listing.models]
+
+    def context_tokens(self, model: str) -> int | None:
+        """The most that prompt and output may come to, where the server says. Ollama says it of a loaded model."""
+        try:
+            listing = _decoded(self._send("GET", "/api/ps" if self.is_ollama else "/v1/models", 10), _Models)
+        except InvalidInput:
+            return None
+        listed = listing.data or listing.models
+        for each in listed:
+            if each.called == model.removesuffix(":latest") or len(listed) == 1:
+                return each.context_length or each.max_model_len or (each.meta.n_ctx if each.meta else None)
+        return None
 
     def generate(self, model: str, request: Request, timeout: float) -> Reply:
         images = [_image(side) for side in request.image_sides]
@@ -89,26 +120,32 @@ class InferenceServer:
         }
         started = time.perf_counter()
         done = _decoded(self._send("POST", "/api/chat", timeout, body), ollama.Response)
-        loaded = done.load_duration > ollama.LOAD_SECONDS * 1e9
-        return Reply(time.perf_counter() - started, done.prompt_eval_count, done.eval_count, loaded)
+        seconds = max(time.perf_counter() - started, done.total_duration / 1e9)
+        load = load_fields(done.load_duration / 1e9, seconds)
+        return Reply(
+            seconds,
+            done.prompt_eval_count,
+            done.eval_count,
+            loaded=load["model_switched"],
+            cached_tokens=cached_part(done.prompt_eval_cached_count, done.prompt_eval_count),
+            load_seconds=load["load_seconds"],
+            wait_seconds=done.wait_seconds,
+        )
 
     def _ask_openai(self, body: dict[str, Any], request: Request, images: list[str], timeout: float) -> Reply:
         blocks = [{"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{data}"}} for data in images]
         content = [{"type": "text", "text": request.prompt}, *blocks] if images else request.prompt
         body |= {"messages": [{"role": "user", "content": content}], "max_tokens": request.max_tokens}
-        started = time.perf_counter()
         # vLLM and llama.cpp then use the whole budget. A strict server refuses the extra field.
-        response = self._send(
-            "POST",
-            "/v1/chat/completions",
-            timeout,
-            body | ({"ignore_eos": True} if self._forces_length else {}),
-        )
-        if response.status_code in (400, 422) and self._forces_length:
-            self._forces_length = False
-            return self._ask_openai(body, request, images, timeout)
+        forced = {"ignore_eos": True} if self._forces_length else {}
+        started = time.perf_counter()
+        response = self._send("POST", "/v1/chat/completions", timeout, body | forced)
+        if response.status_code in (400, 422) and forced:
+            started = time.perf_counter()
+            response = self._send("POST", "/v1/chat/completions", timeout, body)
+            self._forces_length = not response.is_success  # else the field was not the cause
         usage = _decoded(response, _Completion).usage
-        return Reply(time.perf_counter() - started, usage.prompt_tokens, usage.output or 0, None)
+        return Reply(time.perf_counter() - started, usage.prompt_tokens, usage.output or 0, None, usage.cached)
 
     def _send(self, method: str, path: str, timeout: float, body: object = None) -> httpx.Response:
         try:
@@ -121,7 +158,7 @@ def _decoded(response: httpx.Response, shape: type[T]) -> T:
     path = response.request.url.path
     if not response.is_success:
         hint = "; set OPENAI_API_KEY" if response.status_code in (401, 403) else ""
-        raise InvalidInput(
+        raise (Refused if response.status_code in (400, 413, 422, 500) else InvalidInput)(
             "", f"the server's {path} answered {response.status_code}: {response.text[:200].strip()}{hint}"
         )
     try:

@@ -1,72 +1,143 @@
-"""Recognising a file's format by its content, and reading it."""
+"""Recognising a source's format by its content, and reading it."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
-from typing import IO
+from typing import IO, cast
+
+from msgspec.structs import replace
 
 from tasktime.domain.errors import InvalidInput
 from tasktime.sources.formats import (
+    arrow,
     comfyui,
     delimited,
+    jaeger,
     json_table,
+    langfuse,
     litellm,
     llamacpp,
     llamacpp_log,
     ollama,
+    ollama_verbose,
+    openinference,
     otlp,
+    sglang,
     vllm,
     vllm_benchmark,
+    workbook,
 )
 from tasktime.sources.json_documents import documents
-from tasktime.sources.rows import Document, Item, Skip
-from tasktime.sources.table.rows import TableOptions
+from tasktime.sources.rows import Document, Item, Row, Skip
+from tasktime.sources.table.grid import Grid
+from tasktime.sources.table.header import TableOptions
+from tasktime.sources.table.rows import TableRow, read_table
 from tasktime.sources.text import Text
 
-# Earlier formats win: a llama.cpp response also looks like one of vLLM's.
+# Earlier formats win: a response of llama.cpp or SGLang also looks like one of vLLM's.
 JSON_FORMATS = {
     "ollama": ollama,
     "llamacpp": llamacpp,
     "litellm": litellm,
     "otlp": otlp,
+    "jaeger": jaeger,
+    "openinference": openinference,
+    "langfuse": langfuse,
     "comfyui": comfyui,
     "vllm-benchmark": vllm_benchmark,
+    "sglang": sglang,
     "vllm": vllm,
 }
-FORMATS = ("table", *JSON_FORMATS, "llamacpp-log")
-_TABLE_SPELLINGS = ("csv", "tsv", "json", "jsonl")
+LOG_FORMATS = {"llamacpp-log": llamacpp_log, "ollama-verbose": ollama_verbose}
+FORMATS = ("table", *JSON_FORMATS, *LOG_FORMATS)
+_ALSO_IN_COLUMNS = ("litellm", "openinference", "langfuse")
+_TABLE_SPELLINGS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")
 
-_STARTS_JSON = re.compile(r'(?:data: ?)?\s*(?:\[\s*)?\{\s*(?:"|\}|$)|\[\s*\]\s*$')
+_STARTS_JSON = re.compile(r'(?:data: ?)?\s*+(?:\[\s*+)?\{\s*+(?:"|\}|$)|\[\s*+\]\s*+$')
+_NEXT_LINE = re.compile(r"\S[^\r\n]*+")
 _LINES_SURVEYED = 5
 _DOCUMENTS_SURVEYED = 5000  # a stream has its timings in its last part
 _LIST_KEYS = ("data", "rows", "records", "results", "samples", "items", "requests", "logs")
+_LABELS = ("gpu_name", "gpu_vram", "worker", "dtype", "execution_dtype", "quantize_bits", "source")
+
+Note = Callable[[str], None]
+Reading = tuple[str, Iterator[Item]]
 
 
-def read(
-    file: IO[bytes], name: str | None, options: TableOptions, note: Callable[[str], None]
-) -> tuple[str, Iterator[Item]]:
-    """The format's name and the file's rows. A file that cannot be read at all raises `InvalidInput`."""
-    name = "table" if name in _TABLE_SPELLINGS else name
-    if name is not None and name not in FORMATS:
+def read(source: IO[bytes] | arrow.Frame, name: str | None, options: TableOptions, note: Note) -> Reading:
+    """The format's name and the source's rows. A source that cannot be read at all raises `InvalidInput`."""
+    if name is not None and name not in (*FORMATS, *_TABLE_SPELLINGS):
         raise InvalidInput("--format", f"must be one of {', '.join(FORMATS)}")
+    if name in _TABLE_SPELLINGS or (name is None and options.columns):
+        name = "table"
+    file = cast(IO[bytes], source)
+    if arrow.is_frame(source) or file.read(4) == arrow.PARQUET_MAGIC:
+        return _read_objects(lambda: arrow.documents(source), name, options, note, is_json=False)
+    if workbook.recognises(file):
+        return _read_grid(workbook.grid(file, options, note), name, options, note)
     text = Text(file)
     if not text.head.strip():
         raise InvalidInput("", "it is empty")
     # The first line of a rotated log may be the tail of a value.
-    starts = [found.start() for found in islice(re.finditer(r"(?<![^\r\n])\s*\S", text.head), _LINES_SURVEYED)]
+    starts = [found.start() for found in islice(_NEXT_LINE.finditer(text.head), _LINES_SURVEYED)]
     is_json = any(_STARTS_JSON.match(text.head, start) for start in starts)
-    if name is None and is_json and not options.columns:
-        name = _json_format(islice(_documents(text), _DOCUMENTS_SURVEYED))
-    if name == "llamacpp-log" or (name is None and llamacpp_log.recognises(text.head)):
-        return "llamacpp-log", llamacpp_log.read(text.lines())
+    if name is None and is_json:
+        name = _recognised(islice(_documents(text), _DOCUMENTS_SURVEYED))
+    name = name or next((log for log, reader in LOG_FORMATS.items() if reader.recognises(text.head)), None)
+    if name in LOG_FORMATS:
+        return name, LOG_FORMATS[name].read(text)
+    if is_json or name not in (None, "table", *_ALSO_IN_COLUMNS):
+        return _read_objects(lambda: _documents(text), name or "table", options, note, is_json=True)
+    return _read_grid(delimited.grid(text, options), name, options, note)
+
+
+def _read_objects(
+    objects: Callable[[], Iterator[Document | Skip]], name: str | None, options: TableOptions, note: Note, is_json: bool
+) -> Reading:
+    name = name or _recognised(islice(objects(), _DOCUMENTS_SURVEYED))
+    if name == "langfuse" or (name == "litellm" and not is_json):
+        return name, _read_records(name, json_table.rows(objects(), options))
     if name in JSON_FORMATS:
-        return name, JSON_FORMATS[name].read(_documents(text))
-    if is_json:
-        return "table", json_table.read(_documents(text), options, note)
-    return "table", delimited.read(text, options, note)
+        return name, JSON_FORMATS[name].read(objects())
+    return "table", read_table(json_table.rows(objects(), options), options, note)
 
 
-def _json_format(found: Iterable[Document | Skip]) -> str | None:
+def _read_grid(grid: Grid, name: str | None, options: TableOptions, note: Note) -> Reading:
+    if name is None:
+        found = (each for each in _ALSO_IN_COLUMNS if JSON_FORMATS[each].recognises_columns(grid.header.titles))
+        name = next(found, None)
+    if name == "openinference":
+        return name, openinference.read(row if isinstance(row, Skip) else row.document() for row in grid.rows())
+    if name in _ALSO_IN_COLUMNS:
+        return name, _read_records(name, grid.rows())
+    grid.header.check(options)
+    return "table", read_table(grid.rows(), options, note)
+
+
+def _read_records(name: str, rows: Iterable[TableRow | Skip]) -> Iterator[Item]:
+    """A known format that comes as a table. Release 1.0 read it as any other table, and its ids rest on that."""
+    for row in rows:
+        if isinstance(row, Skip):
+            yield row
+            continue
+        plain_reading = None
+        with suppress(InvalidInput):
+            plain_reading = row.header.read(row.line, row.cells)
+        for item in JSON_FORMATS[name].read([row.document()]):
+            both = isinstance(item, Row) and isinstance(plain_reading, Row)
+            yield _with_added_columns(item, cast(Row, plain_reading)) if both else item
+
+
+def _with_added_columns(row: Row, plain_reading: Row) -> Row:
+    """A user may have added columns for what the format lacks, such as the GPU."""
+    fields = {name: plain_reading.fields[name] for name in _LABELS if name in plain_reading.fields}
+    guesses = {name: plain_reading.guesses[name] for name in _LABELS if name in plain_reading.guesses}
+    as_released = plain_reading.as_released or plain_reading
+    return replace(row, fields=fields | row.fields, guesses=guesses, as_released=as_released)
+
+
+def _recognised(found: Iterable[Document | Skip]) -> str | None:
     seen = set()
     for document in found:
         if not isinstance(document, Skip):
@@ -77,19 +148,15 @@ def _json_format(found: Iterable[Document | Skip]) -> str | None:
 
 
 def _documents(text: Text) -> Iterator[Document | Skip]:
-    return chain.from_iterable(map(_unwrapped, documents(text.lines())))
+    return chain.from_iterable(map(_unwrapped, documents(text.blocks())))
 
 
 def _unwrapped(document: Document | Skip) -> Iterable[Document | Skip]:
     """APIs wrap their rows as `{"data": […]}`."""
-    if not isinstance(document, Skip) and isinstance(value := document[1], dict):
+    if not isinstance(document, Skip) and not {"ttfts", "usage"} & document[1].keys():
+        line, value = document
         for key in _LIST_KEYS:
             rows = value.get(key)
-            if (
-                isinstance(rows, list)
-                and rows
-                and all(isinstance(row, dict) for row in rows)
-                and not {"ttfts", "usage"} & value.keys()
-            ):
-                return [(document[0], row) for row in rows]
+            if isinstance(rows, list) and rows and all(isinstance(row, dict) for row in rows):
+                return ((line, row) for row in rows)
     return [document]

@@ -32,10 +32,21 @@ def was_read(field: str) -> bool:
     return field in _FIELDS
 
 
-def digest(row: Row, sample: Sample, defaults: Defaults) -> str:
-    if as_released := _narrowed_arguments(row, sample) | row.as_released:
-        then = defaults.sample(replace(row, fields=row.fields | as_released))
-        sample = then if isinstance(then, Sample) else sample
+def digest(row: Row, sample: Sample, defaults: Defaults) -> str | None:
+    """`None` for a row that is known by an id of its own."""
+    then = row.as_released or row
+    if then.fields.get("sample_id") is not None and sample.sample_id:
+        return None
+    if (arguments := _narrowed_arguments(row, sample)) or row.as_released:
+        fields = {name: value for name, value in then.fields.items() if was_read(name)} | arguments
+        if "finished_at" in fields:
+            fields.pop("started_at", None)  # it would stand in for an end that was not read
+        if isinstance(as_released := defaults.sample(replace(then, fields=fields)), Sample):
+            return _digest(as_released, then.identity)
+    return None if sample.sample_id else _digest(sample, row.identity)
+
+
+def _digest(sample: Sample, identity: object) -> str:
     # A size that was added later is left out, or adding it would change every id.
     shared_sizes = tuple((size, value) for size, value in sample.workload.extra_sizes if value and was_read(size))
     workload = replace(sample.workload, extra_sizes=() if sample.workload.task_type in FIELDS else shared_sizes)
@@ -43,7 +54,7 @@ def digest(row: Row, sample: Sample, defaults: Defaults) -> str:
         workload = replace(workload, model_switched=sample.conditions.model_switched)
     what = workload.task_type, astuple(sample.model), sample.gpu.name, sample.gpu.vram, workload
     how = sample.duration_seconds, sample.timed_out, sample.worker, sample.min_vram, sample.finished_at
-    content = msgspec.json.encode((*what, *how)) + ascii(row.identity).encode()
+    content = msgspec.json.encode((*what, *how)) + ascii(identity).encode()
     return hashlib.blake2b(content, digest_size=12).hexdigest()
 
 

@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tasktime.domain.errors import InvalidInput
 
 T = TypeVar("T")
+Found = TypeVar("Found")
 
 
 class Row(Struct, frozen=True):
@@ -22,10 +24,16 @@ class Row(Struct, frozen=True):
     """Names of the server, to look up in the `endpoints` setting."""
     identity: object = None
     """Whatever else tells this request from one with the same numbers. It is only ever hashed."""
-    as_released: dict[str, Any] = {}
-    """The fields that release 1.0 read otherwise, with the values that it read. Only the row's id uses them."""
     position: int | None = None
     """Its place in the log that it was exported from."""
+    as_released: "Row | None" = None
+    """The row as release 1.0 read it, where that differs. Only the row's id uses it."""
+
+    def once_read_with(self, **fields: Any) -> "Row":
+        """The row, with the values that release 1.0 read for these fields."""
+        if all(self.fields.get(name) == value for name, value in fields.items()):
+            return self
+        return replace(self, as_released=replace(self, fields=self.fields | fields))
 
 
 class Skip(Struct, frozen=True):
@@ -45,8 +53,8 @@ FAILED = "the request failed"
 
 
 def each(
-    documents: Iterable[Document | Skip], shape: type[T], read: Callable[[int, T], Iterable[Item]]
-) -> Iterator[Item]:
+    documents: Iterable[Document | Skip], shape: type[T], read: Callable[[int, T], Iterable[Found]]
+) -> Iterator[Found | Skip]:
     """Give `read` every document that has the shape. One that has not is a bad row, never a crash."""
     for document in documents:
         if isinstance(document, Skip):
@@ -55,20 +63,13 @@ def each(
         line, value = document
         try:
             yield from read(line, msgspec.convert(value, shape, strict=False))
-        except (msgspec.ValidationError, InvalidInput, UnicodeError) as error:
+        except (msgspec.ValidationError, InvalidInput, OverflowError, UnicodeError) as error:
             yield Skip(line, describe(error))
 
 
 def describe(error: Exception) -> str:
-    return (
-        "text must be valid UTF-8" if isinstance(error, UnicodeError) else str(error).replace("`", "").replace("$.", "")
-    )
-
-
-def output_tokens(completion: int | None, reasoning: int | None) -> int | None:
-    """Some stacks leave reasoning out of the completion count, which shows when it is the larger."""
-    return completion + reasoning if completion is not None and reasoning and reasoning > completion else completion
-
-
-def has_keys(value: object, *keys: str) -> bool:
-    return isinstance(value, dict) and all(key in value for key in keys)
+    if isinstance(error, UnicodeError):
+        return "text must be valid UTF-8"
+    if isinstance(error, OverflowError):
+        return "a number is far too large"
+    return str(error).replace("`", "").replace("$.", "")

@@ -6,19 +6,51 @@ That lets a file be checked whole before any of it is stored, and be put in time
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import groupby, islice
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tasktime.codec.rows import SampleRow, from_row, to_row
-from tasktime.domain.errors import InvalidInput, Unavailable
+from tasktime.domain.conditions import Conditions
+from tasktime.domain.errors import Unavailable
 from tasktime.domain.sample import Sample
+from tasktime.sources.overlap import Timed, certain_start, conditions_met
 from tasktime.sources.rows import Row, Skip
 
 _LINES_LISTED = 5
 _REASONS_LISTED = 50
 _BUFFER = 1000
 _NO_TIME = 1e18  # a row without a time counts as received now, after all that have one
+
+_decode_conditions = msgspec.json.Decoder(Conditions).decode
+
+_TABLES = """
+    CREATE TABLE rows (file, moment, digest, server, started_at, on_the_second, sample);
+    CREATE TABLE inferred (row INTEGER PRIMARY KEY, conditions);
+"""
+_TIMED_ROWS = """
+    WITH files AS (SELECT file, avg(on_the_second) >= 0.9 AS whole_seconds FROM rows WHERE server NOTNULL GROUP BY file)
+    SELECT server, rows.rowid, whole_seconds, sample FROM rows JOIN files USING (file) WHERE server NOTNULL
+    ORDER BY server, certain_start(started_at, whole_seconds), rows.rowid
+"""
+_ALL_ROWS = """
+    SELECT digest || '-' || row_number() OVER (PARTITION BY file, digest ORDER BY rows.rowid), conditions, sample
+    FROM rows LEFT JOIN inferred ON row = rows.rowid ORDER BY moment, rows.rowid
+"""
+
+
+class _Entry(NamedTuple):
+    file: int
+    moment: float
+    digest: str | None
+    server: str | None
+    """What its overlap is worked out on; `None` where that is not to be done."""
+    started_at: float | None
+    on_the_second: bool
+    sample: bytes
 
 
 class Skipped(Struct):
@@ -40,8 +72,9 @@ class Skipped(Struct):
 class Spool:
     def __init__(self) -> None:
         self._database = sqlite3.connect("")  # on disk once it outgrows its cache, and removed on closing
-        self._database.execute("CREATE TABLE rows (file INTEGER, moment REAL, digest TEXT, sample BLOB)")
-        self._pending: list[tuple[int, float, str | None, bytes]] = []
+        self._database.executescript(_TABLES)
+        self._database.create_function("certain_start", 2, certain_start, deterministic=True)
+        self._pending: list[_Entry] = []
         self._skipped: dict[tuple[str, str], Skipped] = {}
         self.rows = 0
 
@@ -54,10 +87,13 @@ class Spool:
 
     def add(self, file: int, row: Row, sample: Sample, digest: str | None) -> None:
         moment = _NO_TIME if sample.finished_at is None else sample.finished_at
+        if row.position is not None:
+            moment = float(min(row.position, 2**53))
+        # An export has the conditions that its store had, and must come back as it went.
+        server = None if sample.started_at is None or row.position is not None else _server(file, row, sample)
+        on_the_second = any(at is not None and at.is_integer() for at in (sample.started_at, sample.finished_at))
         stored = msgspec.json.encode(to_row(sample))
-        self._pending.append(
-            (file, moment if row.position is None else float(min(row.position, 2**53)), digest, stored)
-        )
+        self._pending.append(_Entry(file, moment, digest, server, sample.started_at, on_the_second, stored))
         self.rows += 1
         if len(self._pending) >= _BUFFER:
             self._flush()
@@ -71,11 +107,22 @@ class Spool:
         if len(skipped.lines) < _LINES_LISTED and skip.line not in skipped.lines:
             skipped.lines.append(skip.line)
 
-    def refuse_if_bad(self, file: str, *, strict: bool, any_good: bool) -> None:
-        """A file is refused if it has bad rows and no good one, or under `strict` any bad row."""
-        bad = [skipped for skipped in self.skipped if skipped.bad and skipped.file == file]
-        if bad and (strict or not any_good):
-            raise InvalidInput("", "\n".join(map(str, bad[:_LINES_LISTED])))
+    def faults(self, file: str) -> list[str]:
+        """The commonest reasons for that file's bad rows."""
+        return [str(skipped) for skipped in self.skipped if skipped.bad and skipped.file == file][:_LINES_LISTED]
+
+    def infer_conditions(self) -> bool:
+        """Call it once all rows are in. Returns whether rows that name no worker were found to overlap."""
+        self._flush()
+        unnamed_overlap = False
+        with _room_on_disk():
+            for server, entries in groupby(self._database.execute(_TIMED_ROWS), key=lambda entry: entry[0]):
+                met = conditions_met(Timed(number, _decoded(stored), whole) for _, number, whole, stored in entries)
+                while page := list(islice(met, _BUFFER)):
+                    unnamed_overlap |= not server.startswith("worker") and any(found.in_flight for _, found in page)
+                    encoded = [(number, msgspec.json.encode(found)) for number, found in page]
+                    self._database.executemany("INSERT INTO inferred VALUES (?, ?)", encoded)
+        return unnamed_overlap
 
     def samples(self) -> Iterator[Sample]:
         """In time order, each with an id.
@@ -84,17 +131,28 @@ class Spool:
         a file that is read again, or has grown, repeats its ids, while two identical requests both count.
         """
         self._flush()
-        repeat = "row_number() OVER (PARTITION BY file, digest ORDER BY rowid)"
         with _room_on_disk():
-            query = f"SELECT digest || '-' || {repeat}, sample FROM rows ORDER BY moment, rowid"
-            for derived_id, stored in self._database.execute(query):
-                row = SampleRow._make(msgspec.json.decode(stored))
-                yield from_row(row._replace(sample_id=derived_id) if derived_id else row)
+            for derived_id, conditions, stored in self._database.execute(_ALL_ROWS):
+                sample = _decoded(stored, derived_id)
+                yield replace(sample, conditions=_decode_conditions(conditions)) if conditions else sample
 
     def _flush(self) -> None:
         with _room_on_disk():
-            self._database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?)", self._pending)
+            self._database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", self._pending)
         self._pending.clear()
+
+
+def _server(file: int, row: Row, sample: Sample) -> str:
+    """Rows that name no worker share a server only if they share their file, address, GPU and model."""
+    if sample.worker:
+        return f"worker {sample.worker}"
+    address = next(filter(None, row.endpoints), None)
+    return ascii((file, address, sample.gpu.name, sample.gpu.vram, sample.model.name))
+
+
+def _decoded(stored: bytes, derived_id: str | None = None) -> Sample:
+    row = SampleRow._make(msgspec.json.decode(stored))
+    return from_row(row._replace(sample_id=derived_id) if derived_id else row)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from typing import IO
@@ -10,12 +11,17 @@ from typing import IO
 from tasktime.domain.errors import InvalidInput
 
 HEAD_BYTES = 1 << 20
-MAX_LINE = 256 << 20
+_BLOCK = 1 << 16
+_MOST_FILLER = 32 << 20
+"""Characters in a row with no letter or digit. A spreadsheet's million empty rows stay below this."""
+_LONGEST_LOG_LINE = 2000
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[a-zA-Z]")
+_LETTER_OR_DIGIT = re.compile(r"[^\W_]")
 
 _NOT_TEXT = {
-    b"PK\x03\x04": "a spreadsheet or zip archive; save it as CSV, or unpack it",
+    b"PK\x03\x04": "a zip archive, or a spreadsheet that is not .xlsx; save it as CSV, or unpack it",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook; save it as CSV",
-    b"PAR1": "a Parquet file; save it as CSV or JSON Lines",
+    b"PAR1": "a Parquet file that is gzipped; unpack it first",
     b"SQLite format": "a SQLite database; to use a tasktime store, name it with --db",
     b"\x28\xb5\x2f\xfd": "compressed with zstd; unpack it first",
     b"\xfd7zXZ": "compressed with xz; unpack it first",
@@ -42,6 +48,7 @@ class Text:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
+        file.seek(0)
         self._gzipped = file.read(2) == b"\x1f\x8b"
         try:
             start = self._bytes().read(HEAD_BYTES)
@@ -55,19 +62,35 @@ class Text:
         self.head = start.decode(self._encoding, self._errors)
         """The first megabyte."""
 
-    def lines(self) -> Iterator[str]:
-        """Every line from the start, with its own line end."""
-        reader = io.TextIOWrapper(self._bytes(), self._encoding, self._errors, newline="")
+    def blocks(self, *, keep_line_ends: bool = False) -> Iterator[str]:
+        """The text from its start, in pieces of bounded size. Only a very long line is split between two."""
+        newline, filler = "" if keep_line_ends else None, 0
+        reader = io.TextIOWrapper(self._bytes(), self._encoding, self._errors, newline=newline)
         try:
-            while line := reader.readline(MAX_LINE):
-                if len(line) == MAX_LINE:
-                    raise InvalidInput("", f"a line is longer than {MAX_LINE >> 20} MiB; save it as JSON Lines")
-                yield line.removeprefix("\ufeff")  # files that were joined keep their byte order marks
+            while block := reader.read(_BLOCK) + reader.readline(_BLOCK):
+                filler = 0 if _LETTER_OR_DIGIT.search(block) else filler + len(block)
+                if filler > _MOST_FILLER:
+                    limit = f"{_MOST_FILLER >> 20} MiB"
+                    raise InvalidInput("", f"it has over {limit} on end with no letter or digit; remove that filler")
+                yield block
         except (OSError, EOFError, zlib.error) as error:
             raise _damaged(error) from None
         finally:
             if not self._file.closed:
                 reader.detach()
+
+    def lines_with(self, phrase: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+        """The lines of a log that hold the phrase, with their numbers. The others cost next to nothing."""
+        number = 1
+        for block in self.blocks():
+            block, at = block.replace("\xa0", " "), 0  # as a log copied from a web page has its spaces
+            while found := phrase.search(block, at):
+                start = block.rfind("\n", 0, found.start()) + 1
+                number += block.count("\n", at, start)
+                end = block.find("\n", found.end())
+                at = len(block) if end < 0 else end
+                yield number, _COLOUR.sub("", block[start:at][:_LONGEST_LOG_LINE]).lstrip("\ufeff")
+            number += block.count("\n", at)
 
     def _bytes(self) -> IO[bytes]:
         self._file.seek(0)

@@ -1,5 +1,6 @@
 """Whole files of timings: read, checked and put in time order."""
 
+import os
 import shutil
 import sys
 import tempfile
@@ -13,15 +14,25 @@ from msgspec import Struct
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 from tasktime.sources import reading
+from tasktime.sources.allowance import Allowance
 from tasktime.sources.defaults import Defaults, Endpoint
+from tasktime.sources.formats.arrow import Frame, is_frame
 from tasktime.sources.row_ids import digest
-from tasktime.sources.rows import Row, Skip
+from tasktime.sources.rows import Item, Skip
 from tasktime.sources.spool import Spool
 from tasktime.sources.table import columns
-from tasktime.sources.table.rows import TableOptions
+from tasktime.sources.table.header import TableOptions
 from tasktime.task_types.registry import TaskTypes
 
+Source = str | os.PathLike[str] | Frame
+"""A file's path, `-` for standard input, or an Arrow table or a pandas or Polars frame."""
+
 _MOST_NOTES = 40
+_MOST_BAD_ROWS = 100_000
+_UNNAMED_OVERLAP = (
+    "Some rows overlap and name no worker, so those of one model, GPU and address in a file are taken to share a "
+    "server. If they do not, name each row's worker."
+)
 
 
 class HowToRead(Struct, frozen=True):
@@ -37,7 +48,7 @@ class Timings:
 
     def __init__(
         self,
-        files: Sequence[str],
+        files: Sequence[Source],
         how: HowToRead,
         endpoints: Mapping[str, Endpoint],
         task_types: TaskTypes,
@@ -48,8 +59,10 @@ class Timings:
         self._how, self._endpoints, self._task_types, self._on_row = how, endpoints, task_types, on_row
         self._representatives: dict[object, Sample] = {}
         try:
-            for number, name in enumerate(files):
-                self._read(number, name)
+            for number, source in enumerate(files):
+                self._read(number, source)
+            if self.spool.infer_conditions():
+                self.notes[_UNNAMED_OVERLAP] = None
         except BaseException:
             self.close()
             raise
@@ -62,38 +75,59 @@ class Timings:
         """One sample of each record and of each worker."""
         return list(self._representatives.values())
 
-    def _read(self, number: int, name: str) -> None:
-        shown, how = "standard input" if name == "-" else name.encode("utf-8", "replace").decode(), self._how
-        given = {"source": "stdin" if name == "-" else Path(shown).name} | how.fields
-        defaults = Defaults(given, self._endpoints, self._task_types)
-        options, before, rows = _table_options(how, self._task_types), self.spool.rows, 0
+    def _read(self, number: int, source: Source) -> None:
+        how, (shown, label) = self._how, _names(source)
+        defaults = Defaults({"source": label} | how.fields, self._endpoints, self._task_types)
+        options = _table_options(how, self._task_types, defaults)
+        before, rows, bad_rows = self.spool.rows, 0, Allowance(_MOST_BAD_ROWS)
 
         def note(text: str) -> None:
             if len(self.notes) < _MOST_NOTES:
                 self.notes[f"In {shown}, {text}."] = None
 
         try:
-            with _opened(name) as file:
-                format_name, items = reading.read(file, how.format, options, note)
+            with _opened(source) as opened:
+                format_name, items = reading.read(opened, how.format, options, note)
                 for item in items:
                     rows += 1
                     self._on_row()
-                    result = defaults.sample(item) if isinstance(item, Row) else item
-                    if isinstance(result, Skip):
-                        self.spool.skip(shown, result)
-                    elif isinstance(item, Row):
-                        derived = None if result.sample_id else digest(item, result, defaults)
-                        self.spool.add(number, item, result, derived)
-                        self._representatives[result.workload.task_type, result.gpu, result.model] = result
-                        self._representatives[result.worker] = result
+                    if (skip := self._add(number, item, defaults)) is None:
+                        bad_rows.earn()
+                        continue
+                    self.spool.skip(shown, skip)
+                    if skip.bad and not bad_rows.spend():
+                        problem = f"reading stopped at line {skip.line}, after over {_MOST_BAD_ROWS:,} bad rows"
+                        raise InvalidInput("", "\n".join([problem, *self.spool.faults(shown)]))
         except InvalidInput as error:
             raise InvalidInput(error.field_name or shown, error.message) from None
         if not rows and format_name != "table":
             raise InvalidInput(shown, f"it reads as {format_name}, but holds no finished request")
-        self.spool.refuse_if_bad(shown, strict=how.strict, any_good=self.spool.rows > before)
+        if (faults := self.spool.faults(shown)) and (how.strict or self.spool.rows == before):
+            raise InvalidInput("", "\n".join(faults))
+
+    def _add(self, number: int, item: Item, defaults: Defaults) -> Skip | None:
+        if isinstance(item, Skip):
+            return item
+        sample = defaults.sample(item)
+        if isinstance(sample, Skip):
+            return sample
+        self.spool.add(number, item, sample, digest(item, sample, defaults))
+        self._representatives[sample.workload.task_type, sample.gpu, sample.model] = sample
+        self._representatives[sample.worker] = sample
+        return None
 
 
-def _table_options(how: HowToRead, task_types: TaskTypes) -> TableOptions:
+def _names(source: Source) -> tuple[str, str]:
+    """What messages call it, and the label of its samples."""
+    if is_frame(source):
+        return "the frame", "frame"
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidInput("source", "must be a path, an Arrow table, or a pandas or Polars frame")
+    shown = os.fspath(source).encode("utf-8", "replace").decode()
+    return ("standard input", "stdin") if source == "-" else (shown, Path(shown).name)
+
+
+def _table_options(how: HowToRead, task_types: TaskTypes, defaults: Defaults) -> TableOptions:
     if how.decimal_mark not in (None, ".", ","):
         raise InvalidInput("--decimal-mark", "must be . or ,")
     chosen = {}
@@ -103,12 +137,15 @@ def _table_options(how: HowToRead, task_types: TaskTypes) -> TableOptions:
             raise InvalidInput("--column", "must be OURS=THEIRS, as in duration_ms=latency")
         columns.target(ours, task_types.sizes)
         chosen[ours] = theirs
-    return TableOptions(task_types, chosen, how.decimal_mark, how.fields)
+    return TableOptions(task_types, chosen, how.decimal_mark, defaults.behind())
 
 
 @contextmanager
-def _opened(name: str) -> Iterator[IO[bytes]]:
+def _opened(name: Source) -> Iterator[IO[bytes] | Frame]:
     """Formats are found by reading ahead, so a pipe is first copied to a file that has no name."""
+    if not isinstance(name, str | os.PathLike):
+        yield name
+        return
     try:
         source = sys.stdin.buffer if name == "-" else Path(name).open("rb")  # noqa: SIM115
     except OSError as error:

@@ -5,6 +5,7 @@ import logging
 import threading
 from typing import Any
 
+import msgspec
 from litestar import Response, post
 from litestar.concurrency import sync_to_thread
 from litestar.exceptions import HTTPException
@@ -13,17 +14,23 @@ from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 from tasktime.service.access import Access
-from tasktime.service.replies import AnyRequest
+from tasktime.service.replies import AnyRequest, Failure, on_error
 from tasktime.service.requests import known_fields, parse_json, read_bytes, read_query, runtime_of, typed_query
 from tasktime.service.runtime import Runtime
 from tasktime.sources.defaults import Defaults
 from tasktime.sources.formats import otlp
-from tasktime.sources.rows import Row, Skip
-from tasktime.sources.span_tree import SpanTree
+from tasktime.sources.rows import Row, Skip, describe
+from tasktime.sources.spans.span import OWN_ATTRIBUTES, Span
+from tasktime.sources.spans.tree import SpanTree
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
-_QUERY_FIELDS = {name: SAMPLE_FIELDS[name] for name in (*otlp.OWN_ATTRIBUTES, "source")}
+_QUERY_FIELDS = {name: SAMPLE_FIELDS[name] for name in (*OWN_ATTRIBUTES, "source")}
 _SPELLING = "the attribute tasktime.{field}"
+_RPC_CODES: dict[int | None, int] = {400: 3, 401: 16, 403: 7, 413: 8, 500: 13, 503: 14}
+_WAITING = (
+    "a span names no model or no GPU, so it waits for its caller's span; if that is not sent here, give the "
+    "attributes tasktime.model, tasktime.gpu_name and tasktime.gpu_vram"
+)
 
 logger = logging.getLogger(__name__)
 
@@ -35,24 +42,44 @@ class TraceFeed:
         self._runtime, self._tree, self._lock = runtime, SpanTree(), threading.Lock()
         self._last_complaint = ""
 
-    def take(self, export: Any, given: dict[str, Any]) -> dict[str, Any]:
+    def take(self, body: Any, given: dict[str, Any]) -> dict[str, Any]:
         """Store the model calls among the spans, and answer as OTLP does."""
         endpoints, task_types = self._runtime.options.endpoints, self._runtime.engine.task_types
         defaults = Defaults({"source": "otlp"} | given, endpoints, task_types, _SPELLING)
+        try:
+            spans = list(otlp.spans(0, msgspec.convert(body, otlp.Export, strict=False)))
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise InvalidInput("body", f"must be an OTLP ExportTraceServiceRequest: {describe(error)}") from None
         with self._lock:
-            items = list(otlp.read([(0, export)], self._tree))
-        if len(items) == 1 and isinstance(items[0], Skip) and items[0].reason.startswith("Expected object"):
-            raise InvalidInput("body", "must be an OTLP ExportTraceServiceRequest")
+            items = self._tree.take(spans, defaults)
+            waiting = sum(self._tree.is_waiting(span) for span in spans if isinstance(span, Span))
         results = [defaults.sample(item) if isinstance(item, Row) else item for item in items]
         if samples := [result for result in results if isinstance(result, Sample)]:
             self._runtime.add_samples(samples)
         rejected = [result.reason for result in results if isinstance(result, Skip) and result.bad]
-        if not rejected:
+        if not rejected and not waiting:
             return {}
-        if rejected[0] != self._last_complaint:  # most exporters do not show what they are told
-            self._last_complaint = rejected[0]
-            logger.warning("Spans were rejected: %s", rejected[0])
-        return {"partialSuccess": {"rejectedSpans": str(len(rejected)), "errorMessage": rejected[0]}}
+        complaint = rejected[0] if rejected else _WAITING
+        if complaint != self._last_complaint:  # most exporters do not show what they are told
+            self._last_complaint = complaint
+            logger.warning("Spans were %s: %s", "rejected" if rejected else "held back", complaint)
+        return {"partialSuccess": {"rejectedSpans": str(len(rejected)), "errorMessage": complaint}}
+
+
+def _on_error(request: AnyRequest, error: Exception) -> Response[bytes]:
+    """OTLP wants the answer to a protobuf request in protobuf, and an error as a `google.rpc.Status`."""
+    response = on_error(request, error)
+    if request.content_type[0] != PROTOBUF:
+        return response
+    from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTracePartialSuccess
+
+    problem = msgspec.json.decode(response.content, type=Failure).data
+    message = f"{problem.field_name}: {problem.message}" if problem.field_name else problem.message
+    # A Status is a code and a message in fields 1 and 2, exactly as this is. That spares a dependency.
+    status = ExportTracePartialSuccess(rejected_spans=_RPC_CODES.get(response.status_code, 2), error_message=message)
+    return Response(
+        status.SerializeToString(), status_code=response.status_code, headers=response.headers, media_type=PROTOBUF
+    )
 
 
 @post(
@@ -62,9 +89,10 @@ class TraceFeed:
     query=_QUERY_FIELDS,
     raw_body=(PROTOBUF, JSON),
     raw_reply=(PROTOBUF, JSON),
+    exception_handlers={Exception: _on_error, HTTPException: _on_error},
 )
 async def export_traces(request: AnyRequest) -> Response[bytes]:
-    """Learn from spans that carry `gen_ai.usage.*`. The parameters fill in what the spans do not say."""
+    """Learn from the spans of model calls. The parameters fill in what the spans do not say."""
     media_type = request.content_type[0]
     if media_type not in (PROTOBUF, JSON):
         raise HTTPException(f"Content-Type must be {PROTOBUF} or {JSON}", status_code=415)

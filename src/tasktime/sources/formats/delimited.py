@@ -2,82 +2,78 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from tasktime.domain.errors import InvalidInput
-from tasktime.sources.rows import Item, Skip
+from tasktime.sources.allowance import Allowance
 from tasktime.sources.table import columns
-from tasktime.sources.table.cells import Locale
-from tasktime.sources.table.rows import Header, TableOptions, check_header
+from tasktime.sources.table.grid import HEADER_WITHIN, MOST_EMPTY_ROWS, NO_HEADER, Grid, Lines, too_many_empty_rows
+from tasktime.sources.table.header import TableOptions
 from tasktime.sources.text import Text
 
 _DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 50
-_ROWS_SURVEYED = 2000
-_MAX_CELL = 64 << 20
+_LONGEST_ROW = 16 << 20
+_SEPARATOR_WEIGHT = 16
+"""Each separator counts as this many characters, for the cell that it may make."""
 
 
-def read(text: Text, options: TableOptions, note: Callable[[str], None]) -> Iterator[Item]:
+def grid(text: Text, options: TableOptions) -> Grid:
     delimiter, above = _find_header(text.head, options)
-    rows = _rows(islice(text.lines(), above, None), delimiter, above)
-    _, titles = next(rows)
-    header = Header(titles, options, Locale(options.decimal_mark))
-    check_header(header, options)
-    for remark in header.notes():
-        note(remark)
-    first = list(islice(rows, _ROWS_SURVEYED))
-    _survey(header, [row for _, row in first], delimiter)
-    width = max(index for index, title in enumerate(titles) if title.strip()) + 1
-    for line, row in chain(first, rows):
-        if row == titles or not "".join(row).strip(" \t\x00\x1a") or (len(row) < width and row[0].startswith("#")):
-            continue
-        if len(row) < width or "".join(row[len(titles) :]).strip():
-            fix = "a value with the separator in it needs quotes" if len(row) > width else "it may be cut short"
-            yield Skip(line, f"the row does not have the header's {width} cells; {fix}", example=str(len(row)))
-        else:
-            yield header.read(line, row + [""] * (len(titles) - len(row)))
+    return Grid(lambda: _Rows(text, delimiter, above).read(), options, semicolons=delimiter == ";")
 
 
 def _find_header(head: str, options: TableOptions) -> tuple[str, int]:
     """The delimiter, and how many lines stand above the header."""
     best = 0, ",", 0
-    for above, line in enumerate(islice(io.StringIO(head, newline=""), _HEADER_WITHIN)):
+    for above, line in enumerate(islice(io.StringIO(head, newline=""), HEADER_WITHIN)):
         for delimiter in _DELIMITERS:
-            known = columns.score(
-                line[:20_000].replace('"', "").split(delimiter), options.columns, options.task_types.sizes
-            )
-            if known > best[0]:
+            titles = line[:20_000].replace('"', "").split(delimiter)
+            if (known := columns.score(titles, options.columns, options.task_types.sizes)) > best[0]:
                 best = known, delimiter, above
     if not best[0]:
-        raise InvalidInput(
-            "",
-            "it is in no known format, and no header row names a known column. For a table, name its columns "
-            "as in --column duration_seconds=secs --column completion_tokens=out; else try --format",
-        )
+        raise InvalidInput("", NO_HEADER)
     return best[1:]
 
 
-def _rows(lines: Iterator[str], delimiter: str, above: int) -> Iterator[tuple[int, list[str]]]:
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
-    # The blank lines at the end come out as empty rows, unless an open quote has swallowed the rest of the file.
-    reader = csv.reader(chain(lines, "\n\n"), delimiter=delimiter, skipinitialspace=True)
-    line, began, row = above + 1, 0, []
-    try:
-        for row in reader:
-            yield (began := line), row
-            line = above + reader.line_num + 1
-    except csv.Error as error:
-        raise InvalidInput("", f"line {line}: {error}; look there for a quote that is never closed") from None
-    if row:
-        raise InvalidInput("", f"line {began}: a quote is opened and never closed")
+class _Rows:
+    """Feeds lines to the CSV reader, and stops it from building a row without end."""
 
+    def __init__(self, text: Text, delimiter: str, above: int) -> None:
+        self._text, self._delimiter, self._above = text, delimiter, above
+        self._line, self._length = above + 1, 0
+        self._empty_lines = Allowance(2 * MOST_EMPTY_ROWS)
 
-def _survey(header: Header, rows: list[list[str]], delimiter: str) -> None:
-    duration = header.columns.get("duration_seconds")
-    in_seconds = duration is not None and duration.unit == 1
-    # Spreadsheets separate with semicolons where the comma is decimal. There, 1.234 ms may be 1234 ms.
-    plausible = ".," * in_seconds if delimiter == ";" else "."
-    header.locale.learn_decimal_mark(header.cells_of(rows, "seconds"), plausible)
-    header.locale.learn_decimal_mark(header.cells_of(rows, "count", "size"), "")
-    header.locale.learn_date_order(header.cells_of(rows, "time"))
+    def read(self) -> Lines:
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))
+        # The blank lines at the end come out as empty rows, unless an open quote has swallowed the rest of the file.
+        lines = chain(islice(self._lines(), self._above, None), "\n\n")
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
+        began, row = 0, []
+        try:
+            for row in reader:
+                if row:
+                    self._empty_lines.earn()
+                yield (began := self._line), row
+                self._line, self._length = self._above + reader.line_num + 1, 0
+        except csv.Error as error:
+            raise InvalidInput("", f"line {self._line}: {error}; look there for a quote that is never closed") from None
+        if row:
+            raise InvalidInput("", f"line {began}: a quote is opened and never closed")
+
+    def _lines(self) -> Iterator[str]:
+        pieces: list[str] = []
+        for block in self._text.blocks(keep_line_ends=True):
+            for piece in io.StringIO(block, newline=""):
+                self._length += len(piece) + _SEPARATOR_WEIGHT * piece.count(self._delimiter)
+                if self._length > _LONGEST_ROW:
+                    problem = f"the row is over {_LONGEST_ROW >> 20} MiB long, or has a million cells"
+                    raise InvalidInput("", f"line {self._line}: {problem}; look there for a quote that is never closed")
+                if len(piece) <= 2 and not self._empty_lines.spend():
+                    raise too_many_empty_rows(self._line)
+                pieces.append(piece)
+                if piece[-1] in "\r\n":
+                    yield "".join(pieces).removeprefix("\ufeff")  # files that were joined keep their byte order marks
+                    pieces.clear()
+        if pieces:
+            yield "".join(pieces).removeprefix("\ufeff")

@@ -1,23 +1,38 @@
-"""LiteLLM's standard logging payloads. They hold prompts and answers, which are never read."""
+"""LiteLLM's standard logging payloads and its proxy's spend logs. Their prompts and answers are never read."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import msgspec
-from msgspec import Struct
+from msgspec import Struct, convert
 
-from tasktime.codec.flat import read_time
-from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each, has_keys, output_tokens
+from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
+from tasktime.sources.values import (
+    cached_part,
+    embedded,
+    has_keys,
+    member,
+    output_budget,
+    output_tokens,
+    plain,
+    plainly_named,
+    unix_time,
+)
+
+__all__ = ["output_budget", "read", "recognises", "recognises_columns"]
 
 _WRAPPER = "standard_logging_object"
-_GENERATING = ("completion", "responses", "messages", "generate_content")
+_TASK_TYPES = {
+    **dict.fromkeys(("completion", "responses", "messages", "generate_content"), "llm"),
+    "embedding": "embedding",
+    "transcription": "speech",
+}
 
 
-class Payload(Struct):
+class Payload(Struct, rename=plain):
     """`response_time` is not read: for a stream it is only the first token's."""
 
-    startTime: float | str
-    endTime: float | str
+    start_time: float | str
+    end_time: float | str
     id: str | None = None
     call_type: str | None = None
     status: str | None = None
@@ -34,55 +49,85 @@ class Payload(Struct):
     error_information: Any = None
     error_str: str | None = None
 
+    def __post_init__(self) -> None:
+        self.metadata, self.response = embedded(self.metadata), embedded(self.response)
 
-def recognises(value: object) -> bool:
-    return has_keys(value, _WRAPPER) or (
-        has_keys(value, "startTime", "endTime") and any(has_keys(value, key) for key in ("call_type", "prompt_tokens"))
-    )
+    @property
+    def usage(self) -> Any:
+        return member(self.metadata, "usage_object") or member(self.response, "usage")
+
+
+def recognises(value: Any) -> bool:
+    is_payload = has_keys(value, "startTime", "endTime") and ("call_type" in value or "prompt_tokens" in value)
+    return is_payload or has_keys(value, _WRAPPER) or (has_keys(value) and recognises_columns(value))
+
+
+def recognises_columns(titles: Iterable[str]) -> bool:
+    names = set(map(plain, titles))
+    is_own = not names.isdisjoint({"spend", "cachehit", "modelgroup", "customllmprovider"})
+    return is_own and {"starttime", "endtime", "calltype", "prompttokens"} <= names
 
 
 def read(documents: Iterable[Document | Skip]) -> Iterator[Item]:
-    unwrapped = (
-        d if isinstance(d, Skip) or not has_keys(d[1], _WRAPPER) else (d[0], d[1][_WRAPPER]) for d in documents
-    )
-    return each(unwrapped, Payload, _rows)
+    return each(documents, dict[str, Any], _rows)
 
 
-def output_budget(parameters: object) -> Any:
-    names = "max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict"
-    return next((found for name in names if type(found := _at(parameters, name)) is int and found > 0), None)
-
-
-def _rows(line: int, payload: Payload) -> Iterator[Item]:
-    failed = (payload.status or "").lower() == "failure"
-    cause = _at(payload.error_information, "error_class") or (payload.error_str or "").partition(":")[0]
-    timed_out = failed and ("timeout" in str(cause).lower() or _at(payload.error_information, "error_code") == "408")
-    if payload.cache_hit in (True, "True", "true"):
+def _rows(line: int, document: dict[str, Any]) -> Iterator[Item]:
+    members = convert(document[_WRAPPER], dict[str, Any]) if _WRAPPER in document else document
+    payload = convert(plainly_named(members), Payload, strict=False)
+    call_type = (payload.call_type or "completion").lower()  # a spend log leaves it empty for a failure
+    task_type = next((task_type for word, task_type in _TASK_TYPES.items() if word in call_type), None)
+    status = _status(payload)
+    if str(payload.cache_hit).lower() in ("true", "t", "1", "yes"):
         yield Skip(line, "answered from LiteLLM's cache", bad=False)
-    elif payload.call_type and not any(kind in payload.call_type.lower() for kind in _GENERATING):
-        yield Skip(line, "not a text generation call", bad=False)
-    elif failed and not timed_out:
+    elif task_type is None:
+        yield Skip(line, "not a call for text, an embedding or a transcript", bad=False)
+    elif status == "failed":
         yield Skip(line, FAILED, bad=False)
+    elif task_type == "speech" and _audio_seconds(payload) is None:
+        yield Skip(line, "the transcription does not give the audio's length; ask for verbose_json", bad=False)
     else:
-        started, ended = read_time("startTime", payload.startTime), read_time("endTime", payload.endTime)
-        assert started is not None and ended is not None
-        usage = _at(payload.metadata, "usage_object") or _at(payload.response, "usage")
-        reasoning = msgspec.convert(_at(usage, "completion_tokens_details", "reasoning_tokens") or 0, int, strict=False)
+        started, ended = unix_time("startTime", payload.start_time), unix_time("endTime", payload.end_time)
         fields = {
             # Ollama numbers its answers from 0 to 999, so the id alone does not tell calls apart.
             "sample_id": payload.id and f"{payload.id}@{started:.3f}",
+            "task_type": task_type,
             "model": payload.model and payload.model.removeprefix(f"{payload.custom_llm_provider}/"),
-            "status": "timeout" if timed_out else "success",
+            "status": status,
             "duration_seconds": round(ended - started, 6),
-            "input_tokens": payload.prompt_tokens,
-            "completion_tokens": output_tokens(payload.completion_tokens, reasoning),
-            "max_new_tokens": output_budget(payload.model_parameters),
+            "started_at": started,
             "finished_at": ended,
         }
-        yield Row(line, fields, endpoints=(payload.api_base, payload.model_id))
+        row = Row(line, fields | _sizes(payload, task_type), endpoints=(payload.api_base, payload.model_id))
+        yield row.once_read_with(status="success") if status == "timeout" and not payload.status else row
 
 
-def _at(value: Any, *path: str) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+def _status(payload: Payload) -> str:
+    """A spend log tells of a failure in its metadata."""
+    if str(payload.status or member(payload.metadata, "status")).lower() != "failure":
+        return "success"
+    error = payload.error_information or member(payload.metadata, "error_information")
+    cause = member(error, "error_class") or (payload.error_str or "").partition(":")[0]
+    return "timeout" if "timeout" in str(cause).lower() or str(member(error, "error_code")) == "408" else "failed"
+
+
+def _sizes(payload: Payload, task_type: str) -> dict[str, Any]:
+    if task_type == "speech":
+        return {"audio_seconds": _audio_seconds(payload)}
+    if task_type == "embedding":
+        return {"input_tokens": payload.prompt_tokens}
+    reasoning = member(payload.usage, "completion_tokens_details", "reasoning_tokens")
+    usage = payload.usage or member(payload.metadata, "additional_usage_values")
+    cached = convert(member(usage, "prompt_tokens_details", "cached_tokens"), int | None, strict=False)
+    return {
+        "input_tokens": payload.prompt_tokens,
+        "cached_tokens": cached_part(cached, payload.prompt_tokens),
+        "completion_tokens": output_tokens(payload.completion_tokens, convert(reasoning or 0, int, strict=False)),
+        "max_new_tokens": output_budget(embedded(payload.model_parameters)),
+    }
+
+
+def _audio_seconds(payload: Payload) -> float | None:
+    found = member(payload.response, "duration") or member(payload.response, "usage", "seconds")
+    seconds: float | None = convert(found or member(payload.usage, "seconds"), float | None, strict=False)
+    return seconds

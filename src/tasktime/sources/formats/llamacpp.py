@@ -5,15 +5,21 @@ from typing import Any
 
 from msgspec import Struct
 
-from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each, has_keys
+from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
+from tasktime.sources.values import has_keys
 
 
 class Timings(Struct):
     prompt_n: int
-    """The tokens that were processed, so without cached ones: the work that the time was spent on."""
+    """The tokens that were processed, so without cached ones."""
     prompt_ms: float
     predicted_n: int
     predicted_ms: float
+    cache_n: int | None = None
+
+
+class Usage(Struct):
+    prompt_tokens: int | None = None
 
 
 class Choice(Struct):
@@ -25,6 +31,10 @@ class Response(Struct):
     object: str = ""
     model: str | None = None
     created: float | None = None
+    """The end, in whole seconds."""
+    usage: Usage | None = None
+    tokens_evaluated: int | None = None
+    """In a response of `/completion`, the whole prompt."""
     timings: Timings | None = None
     choices: list[Choice] = []
     stop: bool = True
@@ -49,14 +59,25 @@ def _rows(line: int, response: Response) -> Iterator[Item]:
     elif not (timings := response.timings):
         yield Skip(line, "no timings in this response")
     else:
+        seconds, cached = (timings.prompt_ms + timings.predicted_ms) / 1000, _cached_tokens(response, timings)
         fields = {
             "sample_id": response.id,
             "model": response.model,
-            "duration_seconds": (timings.prompt_ms + timings.predicted_ms) / 1000,
-            "input_tokens": timings.prompt_n,
+            "duration_seconds": seconds,
+            "input_tokens": timings.prompt_n + (cached or 0),
+            "cached_tokens": cached,
             "completion_tokens": timings.predicted_n,
             "max_new_tokens": timings.predicted_n if reason == "length" else None,
             "model_switched": False,  # the timings never include a load
+            "started_at": response.created - seconds if response.created else None,
             "finished_at": response.created,
         }
-        yield Row(line, fields)
+        yield Row(line, fields).once_read_with(input_tokens=timings.prompt_n)
+
+
+def _cached_tokens(response: Response, timings: Timings) -> int | None:
+    """Versions without `cache_n` show it as the part of the prompt that was not processed."""
+    if timings.cache_n is not None and timings.cache_n >= 0:
+        return timings.cache_n
+    whole = response.usage.prompt_tokens if response.usage else response.tokens_evaluated
+    return whole - timings.prompt_n if whole is not None and whole >= timings.prompt_n else None

@@ -5,17 +5,25 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each, has_keys, output_tokens
+from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
+from tasktime.sources.values import cached_part, has_keys, output_tokens
 
 
 class Details(Struct):
     reasoning_tokens: int | None = None
+    cached_tokens: int | None = None
 
 
 class Usage(Struct):
     prompt_tokens: int
     completion_tokens: int
+    prompt_tokens_details: Details | None = None
     completion_tokens_details: Details | None = None
+
+    @property
+    def cached(self) -> int | None:
+        details = self.prompt_tokens_details
+        return cached_part(details.cached_tokens if details else None, self.prompt_tokens)
 
     @property
     def output(self) -> int | None:
@@ -27,6 +35,7 @@ class Metrics(Struct):
     time_to_first_token_ms: float | None = None
     """From being scheduled, so without the time in the queue."""
     generation_time_ms: float | None = None
+    queue_time_ms: float | None = None
 
 
 class Response(Struct):
@@ -34,6 +43,7 @@ class Response(Struct):
     object: str = ""
     model: str | None = None
     created: float | None = None
+    """The start, in whole seconds."""
     usage: Usage | None = None
     metrics: Metrics | None = None
     choices: list[Any] = field(default_factory=list)
@@ -55,18 +65,23 @@ def _rows(line: int, response: Response) -> Iterator[Item]:
     elif response.object.endswith("chunk") and response.choices and not response.metrics:
         return  # a stream's usage and metrics come in its last part
     elif metrics.time_to_first_token_ms is None or metrics.generation_time_ms is None:
-        yield Skip(line, "no timings in this response; start vLLM with --enable-per-request-metrics")
+        yield Skip(line, "no timings in this response; vLLM gives them if started with --enable-per-request-metrics")
     elif usage is None:
         yield Skip(line, "no usage in this response; for a stream, set stream_options.include_usage")
     else:
-        seconds = (metrics.time_to_first_token_ms + metrics.generation_time_ms) / 1000
+        working = (metrics.time_to_first_token_ms + metrics.generation_time_ms) / 1000
+        waiting = None if metrics.queue_time_ms is None else max(metrics.queue_time_ms, 0) / 1000
+        seconds, started = working + (waiting or 0), response.created
         fields = {
             "sample_id": response.id,
             "model": response.model,
             "duration_seconds": seconds,
+            "wait_seconds": waiting,
             "input_tokens": usage.prompt_tokens,
+            "cached_tokens": usage.cached,
             "completion_tokens": usage.output,
             "model_switched": False,
-            "finished_at": response.created and response.created + seconds,
+            "started_at": started or None,
+            "finished_at": started and started + seconds,
         }
-        yield Row(line, fields)
+        yield Row(line, fields).once_read_with(duration_seconds=working, finished_at=started and started + working)

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 from tasktime.codec.flat import read_time
 from tasktime.sources.table.columns import SECONDS_PER_UNIT
+from tasktime.sources.values import narrow
 
 EMPTY = frozenset({"", "na", "n/a", "#n/a", "null", "none", "nan", "-", "–", "—", "\\n"})
 _FLAGS = {
@@ -26,6 +27,7 @@ _DATE = re.compile(
     r"(\d{1,4})([-./])(\d\d?)\2(\d{1,4})(?:[ T,]+(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?)?\s*(z|utc|gmt)?",
     re.IGNORECASE,
 )
+_TO_THE_MINUTE = re.compile(r"\d{1,4}[-./]\d\d?[-./]\d{1,4}([ T,]+\d\d?:\d\d(?!:).{0,10})?")
 
 
 class Unreadable(Exception):
@@ -149,6 +151,23 @@ def unix_seconds(number: float, unit: float | None) -> float:
         if 1e8 <= number / per_second < 1e11:
             return number / per_second
     raise Unreadable("is not a Unix time; if it counts from a start, name its unit as in --column finished_at_ms=…")
+
+
+def is_empty(cell: object) -> bool:
+    return cell is None or (isinstance(cell, str) and cell.strip()[:10].lower() in EMPTY)
+
+
+def tidied(cell: object) -> object:
+    """Without padding, and a number in ordinary digits."""
+    if not isinstance(cell, str):
+        return cell
+    text = cell.strip()
+    return narrow(text) if len(text) < 60 and _AMOUNT.fullmatch(narrow(text)) else text
+
+
+def lacks_seconds(cell: object) -> bool:
+    """Whether a time ends at the minute or the day, as a spreadsheet leaves it when it saves a table again."""
+    return isinstance(cell, str) and bool(_TO_THE_MINUTE.fullmatch(cell.strip()))
 
 
 def flag(cell: str) -> bool:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.domain.errors import InvalidInput
+from tasktime.sources.values import plain
 
 POSITION = "log_position"
 SECONDS_PER_UNIT = {
@@ -17,7 +18,12 @@ SECONDS_PER_UNIT = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
     **dict.fromkeys(("min", "mins", "minutes"), 60.0),
 }
-TIME_FIELDS = ("duration_seconds", "started_at", "finished_at")
+TIME_FIELDS = ("duration_seconds", "started_at", "finished_at", "load_seconds", "wait_seconds")
+DETAILS = ("cached_tokens", "load_seconds", "wait_seconds")
+"""Parts of the prompt and of the duration."""
+ANY_MOMENT = ("timestamp", "date")
+"""A column whose name starts so may hold a request's start, its end, or the time of a whole benchmark."""
+_WITHOUT_WAITING = ("execution", "exec", "inference")
 
 # Earlier names win. Our own name for a field always comes first.
 _ALIASES = {
@@ -39,6 +45,10 @@ _ALIASES = {
     "reasoning_tokens": "usage_completion_tokens_details_reasoning_tokens",
     "max_new_tokens": "max_tokens max_completion_tokens max_output_tokens",
     "model_switched": "model_switch",
+    "cached_tokens": "cached_prompt_tokens cached_input_tokens num_cached_tokens cache_read_tokens "
+    "prompt_eval_cached_count usage_prompt_tokens_details_cached_tokens usage_input_tokens_details_cached_tokens",
+    "load_seconds": "load_time load_duration model_load_time model_load loading_time load",
+    "wait_seconds": "wait_time queue_time time_in_queue queue_wait queue_wait_time queue_duration queue wait",
     "num_images": "batch_size num_images_per_prompt",
     "image_width": "width",
     "image_height": "height",
@@ -57,17 +67,12 @@ class Column(Struct, frozen=True):
     """Seconds per unit, where the title says."""
 
 
-def plain(title: str) -> str:
-    """`Latency (ms)`, `latencyMs` and `LATENCY_MS` are one name. Word breaks are dropped along with the case."""
-    return re.sub(r"[\W_]+", "", title.casefold())
-
-
 def _names() -> dict[str, tuple[str, int, float | None]]:
     """Each known title, with its field, its rank among that field's titles, and its unit."""
     known: dict[str, tuple[str, int, float | None]] = {}
     for field in FIELDS:
         for rank, name in enumerate([field, *_ALIASES.get(field, "").split()]):
-            own_unit = 1.0 if name == "duration_seconds" else None
+            own_unit = 1.0 if name.endswith("_seconds") else None
             # A duration with a stated unit beats any without one.
             known[plain(name)] = field, rank + (100 if rank and field == "duration_seconds" else 0), own_unit
             for unit, seconds in SECONDS_PER_UNIT.items() if field in TIME_FIELDS and not own_unit else ():
@@ -103,6 +108,7 @@ def match(titles: Sequence[str], chosen: Mapping[str, str], sizes: Collection[st
             columns[field] = Column(index, titles[index], field, rank > 0, unit)
         elif names[columns[field].index] == names[index]:
             raise InvalidInput("", f"two columns are named {titles[index].strip()!r}; rename or remove one")
+    _drop_doubtful_parts(columns)
     for size in sizes:
         if size not in FIELDS and plain(size) in names and plain(size) not in taken:
             index = names.index(plain(size))
@@ -115,6 +121,16 @@ def match(titles: Sequence[str], chosen: Mapping[str, str], sizes: Collection[st
             index = names.index(plain(theirs))
             columns[field] = Column(index, titles[index], field, False, _unit_in(theirs, field) or unit)
     return columns
+
+
+def _drop_doubtful_parts(columns: dict[str, Column]) -> None:
+    """Another name for a load or a wait counts only with a unit, and beside a duration that may include it."""
+    duration = columns.get("duration_seconds")
+    is_work_alone = duration is not None and plain(duration.title).startswith(_WITHOUT_WAITING)
+    for field in ("load_seconds", "wait_seconds"):
+        column = columns.get(field)
+        if column and column.is_alias and (is_work_alone or _unit_in(column.title, field) is None):
+            del columns[field]
 
 
 def target(ours: str, sizes: Collection[str]) -> tuple[str, float | None]:

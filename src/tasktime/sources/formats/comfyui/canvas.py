@@ -7,22 +7,22 @@ from functools import cache
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tasktime.sources.formats.comfyui.arithmetic import MEGAPIXEL
 from tasktime.sources.formats.comfyui.graph import Graph, Node
 
 LATENT_LINKS = ("image_embeds", "latent_image", "latent", "latents", "samples", "video_latent", "av_latent")
 PICTURE_LINKS = ("pixels", "image", "images")
 _FIRST_OF_TWO = ("samples1", "image1", "samples_to", "destination")
-_LINKS = (*LATENT_LINKS, *_FIRST_OF_TWO, *PICTURE_LINKS, "embeds", "pipe", "base_ctx")
+_LINKS = (*LATENT_LINKS, *_FIRST_OF_TWO, *PICTURE_LINKS, "input", "embeds", "pipe", "base_ctx")
 
 _WIDTH = ("width", "empty_latent_width", "image_width", "target_width", "generation_width", "custom_width")
 _HEIGHT = tuple(name.replace("width", "height") for name in _WIDTH)
 _FRAMES = ("length", "num_frames", "video_frames", "frames", "video_length")
-_FACTORS = ("scale_by", "upscale_by", "scale_factor", "upscale_factor", "rescale_factor", "scale", "upscale", "factor")
+_FACTORS = "scale_by upscale_by scale_factor upscale_factor rescale_factor scale upscale factor multiplier".split()
 _RESIZING = ("scale", "resize", "upsampl", "crop", "stitch")
 _KEEPS_PROPORTION = (True, "true", "resize", "keep proportion")
 _WRITTEN_SIZE = re.compile(r"(\d{2,5}) ?[x×] ?(\d{2,5})")
 _FACTOR_IN_NAME = re.compile(r"(?<![\d.])(\d(?:\.\d)?)x|x(\d(?:\.\d)?)(?!\d)", re.IGNORECASE)
-_MEGAPIXEL = 1024 * 1024  # as ComfyUI counts it
 _LATENT_CELL = 8
 
 
@@ -50,15 +50,23 @@ class Canvases:
         if node.first_of(_FRAMES) and "batch_index" not in node.inputs:
             canvas = replace(canvas, frames=self._count(node, _FRAMES), batch=self._batch_size(node))
         elif source is None:
-            frames = None if node.is_a("loadvideo") else 1
-            canvas = replace(canvas, frames=frames, batch=None if node.is_a("loadimages") else self._batch_size(node))
+            canvas = self._origin(node, canvas)
         else:
             canvas = self._rebatched(node, canvas)
         size = self._size(node, canvas)
         if size is not None:
             return replace(canvas, width=size[0], height=size[1], sized_by=None)
-        changes_size = node.first_of(_WIDTH) or node.is_a(*_RESIZING) or "left" in node.inputs
+        is_resize = node.is_a(*_RESIZING) and not node.is_a("guides")  # cropping guides takes frames off again
+        changes_size = is_resize or node.first_of(_WIDTH) or "left" in node.inputs
         return replace(canvas, width=None, height=None, sized_by=node) if changes_size else canvas
+
+    def _origin(self, node: Node, canvas: Canvas) -> Canvas:
+        """Where the trail ends at a node that neither makes nor loads one picture, their number is unknown."""
+        if node.is_a("loadvideo", "videocomponents"):
+            return replace(canvas, frames=None)
+        makes_pictures = node.first_of((*_WIDTH, "dimensions", "resolution", "batch_size"))
+        loads_one = isinstance(node.inputs.get("image"), str) or (node.is_a("loadimage") and not node.is_a("images"))
+        return replace(canvas, batch=self._batch_size(node) if makes_pictures or loads_one else None)
 
     def _batch_size(self, node: Node) -> int | None:
         return self._count(node, ("batch_size",)) if "batch_size" in node.inputs else 1
@@ -88,10 +96,10 @@ class Canvases:
         if megapixels := 1 if node.is_a("kontextimagescale") else graph.number(node, "megapixels"):
             # Only the area decides the work, so a picture of unknown shape counts as a square.
             width, height = before.width or 1, before.height or 1
-            return _scaled(width, height, math.sqrt(abs(megapixels) * _MEGAPIXEL / (width * height)))
+            return _scaled(width, height, math.sqrt(abs(megapixels) * MEGAPIXEL / (width * height)))
         if not (before.width and before.height):
             return None
-        if longest := graph.number(node, "largest_size"):
+        if longest := graph.number(node, "largest_size", "longer_size"):
             return _scaled(before.width, before.height, longest / max(before.width, before.height))
         if "left" in node.inputs:
             left, right, top, bottom = (graph.count(node, side) or 0 for side in ("left", "right", "top", "bottom"))

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from tasktime.domain.errors import InvalidInput
+from tasktime.sources.formats.comfyui import arithmetic
 
 _LONGEST_CHAIN = 100  # of nodes that only pass a value on; it also ends a cycle
 _LARGEST = 2**32
@@ -17,6 +19,10 @@ class Node(Struct, eq=False):
 
     class_type: str = ""
     inputs: dict[str, Any] = {}
+
+    def __post_init__(self) -> None:
+        """An input that belongs to an option is named after it, as `resize_type.width` is."""
+        self.inputs = {name.rpartition(".")[2]: value for name, value in self.inputs.items()}
 
     def first_of(self, names: Iterable[str]) -> str | None:
         return next((name for name in names if name in self.inputs), None)
@@ -33,6 +39,7 @@ class Output(NamedTuple):
 class Graph:
     def __init__(self, nodes: dict[str, Node]) -> None:
         self.nodes = nodes
+        self._computed = cache(self._compute)
 
     def source(self, node: Node, *names: str) -> Output | None:
         """What feeds the first of these inputs that is a link, looking through switches."""
@@ -45,17 +52,19 @@ class Graph:
         return output
 
     def value(self, node: Node, name: str) -> object:
-        """An input given outright, or by a link to a node that only holds it. One that is computed is `None`."""
+        """An input given outright, or by a link to a node that holds or computes it. `None` is unknown."""
         value = node.inputs.get(name)
         for _ in range(_LONGEST_CHAIN):
             if not (output := self._linked(value)):
                 break
             held = output.node.inputs
+            if output.node.is_a("math") or {"aspect_ratio", "megapixels"} <= held.keys():
+                return self._computed(output)
             if name in held:
                 value = held[name]
             elif branch := self._chosen_branch(output.node):
                 value = held.get(branch)
-            elif len(held) == 1 and not output.node.is_a("math", "calc", "load"):
+            elif len(held) == 1 and not output.node.is_a("calc", "load"):
                 (value,) = held.values()
             else:
                 return None
@@ -96,6 +105,13 @@ class Graph:
                 pending.append((node, True))
                 pending += [(output.node, False) for name in node.inputs if (output := self.source(node, name))]
         return order
+
+    def _compute(self, output: Output) -> float | None:
+        node, variables = output.node, partial(self.number, output.node)
+        if "aspect_ratio" in node.inputs:
+            return arithmetic.side_for(str(node.inputs["aspect_ratio"]), output.slot, variables)
+        formula = self.value(node, node.first_of(("expression", "value")) or "")
+        return arithmetic.evaluate(formula, variables) if isinstance(formula, str) else None
 
     def _chosen_branch(self, node: Node) -> str | None:
         """The input that a switch passes on, where the graph shows it."""

@@ -9,7 +9,8 @@ from tasktime.sources.formats.comfyui.canvas import Canvases
 from tasktime.sources.formats.comfyui.graph import Graph, Node
 from tasktime.sources.formats.comfyui.passes import Pass, job_fields
 from tasktime.sources.formats.comfyui.sampling import Sampling
-from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each, has_keys
+from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
+from tasktime.sources.values import has_keys
 
 
 class Event(Struct):
@@ -83,6 +84,8 @@ def _passes(line: int, prompt: Prompt, cached_keys: list[str | int]) -> list[Pas
     passes = [one for one in passes if one.steps != 0]
     if not passes:
         return Skip(line, "no sampler ran any steps", bad=False)
+    if any(one.canvas.sized_by and one.canvas.sized_by.is_a("audio", "3d") for one in passes):
+        return Skip(line, "the run samples sound or a 3D shape, not pictures", bad=False)
     if len({one.is_video for one in passes}) > 1:
         return Skip(line, "the run samples both images and video, and has only one time for both", bad=False)
     return passes

@@ -1,0 +1,1 @@
+"""Spans, from whatever tracing system, and the model calls among them."""

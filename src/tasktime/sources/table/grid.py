@@ -1,0 +1,82 @@
+"""Rows of cells under a header row, as delimited text and spreadsheets have them."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+from tasktime.domain.errors import InvalidInput
+from tasktime.sources.allowance import Allowance
+from tasktime.sources.rows import Skip
+from tasktime.sources.table.cells import Locale
+from tasktime.sources.table.fields import type_of
+from tasktime.sources.table.header import Header, TableOptions
+from tasktime.sources.table.rows import TableRow
+from tasktime.sources.values import narrow, plain
+
+Lines = Iterator[tuple[int, list[Any]]]
+"""Rows of cells, each with the number of its first line."""
+
+HEADER_WITHIN = 50
+MOST_COLUMNS = 16_384
+MOST_EMPTY_ROWS = 1_100_000
+"""A spreadsheet may be saved with all of its 1,048,576 rows."""
+NO_HEADER = (
+    "it is in no known format, and no header row names a known column. For a table, name its columns "
+    "as in --column duration_seconds=secs --column completion_tokens=out; else try --format"
+)
+_SUMMARIES = ("total", "totals", "subtotal", "grandtotal", "average")
+_ROWS_SURVEYED = 2000
+_LONGEST_NUMBER = 100
+
+
+class Grid:
+    """`lines` gives the rows afresh at each call, from the header row on."""
+
+    def __init__(self, lines: Callable[[], Lines], options: TableOptions, *, semicolons: bool = False) -> None:
+        self._lines = lines
+        _, self._titles = next(lines())
+        if len(self._titles) > MOST_COLUMNS:
+            raise InvalidInput("", f"the header has more than {MOST_COLUMNS:,} columns; keep those of the timings")
+        titles = [str(title) for title in self._titles]
+        self._width = max((index for index, title in enumerate(titles) if title.strip()), default=0) + 1
+        self.header = Header(titles, options, Locale(options.decimal_mark))
+        self._survey(semicolons)
+
+    def rows(self) -> Iterator[TableRow | Skip]:
+        titles, width, allowance = self._titles, self._width, Allowance(MOST_EMPTY_ROWS)
+        for line, row in islice(self._lines(), 1, None):
+            if not row or row == titles or _is_blank(row) or (len(row) < width and str(row[0]).startswith("#")):
+                if not allowance.spend():
+                    raise too_many_empty_rows(line)
+            elif isinstance(row[0], str) and plain(row[0][:20]) in _SUMMARIES:
+                yield Skip(line, "the row sums up other rows", bad=False)
+            elif len(row) < width or not _is_blank(row[len(titles) :]):
+                fix = "a value with the separator in it needs quotes" if len(row) > width else "it may be cut short"
+                yield Skip(line, f"the row does not have the header's {width} cells; {fix}", example=str(len(row)))
+            else:
+                allowance.earn()
+                yield TableRow(line, self.header, row + [""] * (len(titles) - len(row)))
+
+    def _survey(self, semicolons: bool) -> None:
+        """Learn how the table writes numbers and dates from its first rows."""
+        header, locale = self.header, self.header.locale
+        found: dict[str, list[str]] = {"seconds": [], "count": [], "size": [], "time": []}
+        for _, row in islice(self._lines(), 1, 1 + _ROWS_SURVEYED):
+            for column in header.columns.values():
+                cell = row[column.index] if column.index < len(row) else None
+                if type_of(column) in found and isinstance(cell, str) and len(cell) < _LONGEST_NUMBER:
+                    found[type_of(column)].append(narrow(cell))
+        duration = header.columns.get("duration_seconds")
+        in_seconds = duration is not None and duration.unit == 1
+        # Spreadsheets separate with semicolons where the comma is decimal. There, 1.234 ms may be 1234 ms.
+        locale.learn_decimal_mark(found["seconds"], ".," * in_seconds if semicolons else ".")
+        locale.learn_decimal_mark(found["count"] + found["size"], "")
+        locale.learn_date_order(found["time"])
+
+
+def too_many_empty_rows(line: int) -> InvalidInput:
+    return InvalidInput("", f"line {line}: over {MOST_EMPTY_ROWS:,} rows up to here hold nothing; remove them")
+
+
+def _is_blank(cells: list[Any]) -> bool:
+    return not any(cells) or not "".join(map(str, cells)).strip(" \t\x00\x1a")

@@ -1,0 +1,103 @@
+"""Rules for single values that several formats share."""
+
+import json
+import re
+import unicodedata
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from msgspec import convert
+
+from tasktime.codec.flat import read_time
+
+LOAD_SECONDS = 0.5
+"""A load that takes longer than this is a real one. Ollama reports about 0.1 s for a model that is loaded already."""
+_LONGEST_NAME = 200
+_LONGEST_EMBEDDED = 4 << 20
+
+
+def output_tokens(completion: int | None, reasoning: int | None) -> int | None:
+    """Some stacks leave reasoning out of the completion count, which shows when it is the larger."""
+    return completion + reasoning if completion is not None and reasoning and reasoning > completion else completion
+
+
+def output_budget(parameters: object) -> int | None:
+    names = "max_completion_tokens", "max_tokens", "max_output_tokens", "num_predict"
+    for name in names:
+        with suppress(ValueError):
+            if (budget := convert(member(parameters, name), int, strict=False)) > 0:
+                return budget
+    return None
+
+
+def cached_part(cached: int | None, input_tokens: int | None) -> int | None:
+    """A count that cannot be a part of the prompt means something else, and is left unknown."""
+    return cached if cached is not None and input_tokens is not None and 0 <= cached <= input_tokens else None
+
+
+def load_fields(load_seconds: float, duration_seconds: float) -> dict[str, Any]:
+    """For a source that times the load on every request. Finding a model loaded is part of each task's overhead."""
+    loaded = load_seconds > LOAD_SECONDS
+    return {"model_switched": loaded, "load_seconds": min(load_seconds, duration_seconds) if loaded else 0.0}
+
+
+def unix_time(field: str, value: str | float) -> float:
+    """A number beyond the year 5000 is in milliseconds, as pandas writes times to JSON."""
+    moment = read_time(field, value)
+    assert moment is not None
+    return round(moment / 1000, 6) if 1e11 <= moment < 1e14 and not isinstance(value, str) else moment
+
+
+def has_keys(value: object, *keys: str) -> bool:
+    return isinstance(value, dict) and all(key in value for key in keys)
+
+
+def member(value: Any, *path: str) -> Any:
+    """What nested objects hold at that path, or `None`."""
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def embedded(value: Any) -> Any:
+    """Exports keep an object as JSON text. Text that is no such thing, or too long to be settings, gives `None`."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value) if len(value) < _LONGEST_EMBEDDED else None
+    except (ValueError, RecursionError):
+        return None
+
+
+def flattened(value: dict[str, Any], depth: int = 3, whole: tuple[str, ...] = (), prefix: str = "") -> dict[str, Any]:
+    """Nested members under dotted names, but for those whose plain names are to be kept `whole`."""
+    flat: dict[str, Any] = {}
+    for key, inner in value.items():
+        if isinstance(inner, dict) and depth and len(key) <= _LONGEST_NAME and plain(key) not in whole:
+            flat |= flattened(inner, depth - 1, whole, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = inner
+    return flat
+
+
+def plain(name: str) -> str:
+    """`Latency (ms)`, `latencyMs` and `LATENCY_MS` are one name. Word breaks are dropped along with the case."""
+    return _plain(name[:_LONGEST_NAME])
+
+
+@lru_cache(maxsize=4096)
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "", narrow(name).casefold())
+
+
+def plainly_named(members: dict[str, Any]) -> dict[str, Any]:
+    return {plain(name): value for name, value in members.items()}
+
+
+def narrow(text: str) -> str:
+    """Full-width digits, letters and marks, as East Asian keyboards type them, in their ordinary forms."""
+    return text if text.isascii() else _FULL_WIDTH.sub(lambda found: unicodedata.normalize("NFKC", found[0]), text)
+
+
+_FULL_WIDTH = re.compile("[\uff01-\uff5e\u3000]+")
