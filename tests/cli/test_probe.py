@@ -6,11 +6,13 @@ import json
 import statistics
 import threading
 import time
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import accumulate, takewhile
 
 import pytest
 
-from tests.support.environment import free_port
+from tests.support.environment import eventually, free_port
 
 GPU = ["--gpu-name", "G", "--gpu-vram", 8]
 
@@ -19,19 +21,27 @@ GPU = ["--gpu-name", "G", "--gpu-vram", 8]
 def stand_in():
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            self._reply(200, {"data": [{"id": "Big"}, {"id": "Small"}]})
+            context = server.context if server.lists_context else None
+            self._reply(200, {"data": [{"id": name, "max_model_len": context} for name in ("Big", "Small")]})
 
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            if "ignore_eos" in body:
+            words = str(body["messages"][0]["content"]).split()
+            if "ignore_eos" in body and server.strict:
                 self._reply(400, {"error": "unknown field"})
                 return
+            if len(words) + body["max_tokens"] > server.context:
+                server.refusals += 1
+                self._reply(400, {"error": "too long"})
+                return
             server.requests.append(body)
+            server.on_request()
+            server.repeated.append(len(list(takewhile(bool, map(str.__eq__, words, server.last_words)))))
+            server.last_words = words
             time.sleep(server.delay)
-            usage = {
-                "prompt_tokens": len(str(body["messages"][0]["content"]).split()),
-                "completion_tokens": body["max_tokens"],
-            }
+            usage = {"prompt_tokens": len(words), "completion_tokens": body["max_tokens"]}
+            if server.reports_cache:
+                usage["prompt_tokens_details"] = {"cached_tokens": server.repeated[-1]}
             self._reply(200, {"usage": usage})
 
         def _reply(self, status, body):
@@ -44,6 +54,8 @@ def stand_in():
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.requests, server.delay, server.url = [], 0, f"http://127.0.0.1:{server.server_port}/v1"
+        server.context, server.lists_context, server.strict, server.reports_cache = 10**6, False, True, False
+        server.refusals, server.last_words, server.repeated, server.on_request = 0, [], [], lambda: None
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -75,3 +87,43 @@ def test_what_is_missing_is_named(tasktime, stand_in):
     assert "--model: required; the server has Big, Small" in tasktime("probe", stand_in.url, *GPU).err
     assert "--gpu-name" in tasktime("probe", stand_in.url).err
     assert "does not answer" in tasktime("probe", f"http://127.0.0.1:{free_port()}", *GPU).err
+
+
+def exported(tasktime):
+    return list(csv.DictReader(io.StringIO(tasktime("export").out)))
+
+
+@pytest.mark.parametrize("listed", [True, False], ids=["stated by the server", "found by its refusals"])
+def test_the_probe_keeps_within_the_context_length(tasktime, stand_in, listed):
+    stand_in.context, stand_in.lists_context, stand_in.strict = 600, listed, False
+    run = tasktime("probe", stand_in.url, "--model", "Big", *GPU)
+    assert "Stored 47 samples" in run.out and "stopped early" not in run.err
+    assert (stand_in.refusals == 0) if listed else (1 <= stand_in.refusals <= 6)
+    assert all(request["ignore_eos"] for request in stand_in.requests)
+    assert max(int(row["input_tokens"]) for row in exported(tasktime)) > 100
+
+
+def test_a_refusal_that_shorter_requests_do_not_cure_is_shown(tasktime, stand_in):
+    stand_in.context = 0
+    run = tasktime("probe", stand_in.url, "--model", "Big", *GPU)
+    assert run.status == 2 and "answered 400" in run.err and "too long" in run.err
+
+
+def test_bursts_double_up_to_the_limit_and_are_stored_with_their_load(tasktime, stand_in):
+    def hold_bursts_until_whole():
+        whole = next(end for end in accumulate([1] * 48 + [1, 2, 4, 6] * 3) if end >= len(stand_in.requests))
+        eventually(lambda: len(stand_in.requests) >= whole)
+
+    stand_in.on_request = hold_bursts_until_whole
+    assert tasktime("probe", stand_in.url, "--model", "Big", "--parallel", 6, *GPU).status == 0
+    loads = Counter(int(row["in_flight"]) for row in exported(tasktime))
+    assert loads == {0: 47 + 3 * 4, 1: 3 * 3, 2: 3 * 2, 3: 3 * 2, 4: 3, 5: 3}
+    assert "--parallel: must be from 1 to 256" in tasktime("probe", stand_in.url, "--parallel", 0, *GPU).err
+
+
+@pytest.mark.parametrize("reports_cache", [True, False])
+def test_every_other_prompt_repeats_a_prefix_and_is_stored_as_cached(tasktime, stand_in, reports_cache):
+    stand_in.reports_cache = reports_cache
+    assert tasktime("probe", stand_in.url, "--model", "Big", "--repeat-prefix", *GPU).status == 0
+    cached = [int(row["cached_tokens"]) for row in exported(tasktime)]
+    assert cached == stand_in.repeated[1:] and all(cached[::2]) and not any(cached[1::2])

@@ -32,6 +32,10 @@ def probe(
     model: Annotated[list[str] | None, typer.Option(help="Give two to time model switches as well.")] = None,
     budget_seconds: Annotated[float, typer.Option(help="Stop after this long.")] = 120,
     images: Annotated[bool, typer.Option("--images", help="Send images too, for a vision model.")] = False,
+    parallel: Annotated[int, typer.Option(help="Also send bursts of 2, 4, 8… requests, up to this many.")] = 1,
+    repeat_prefix: Annotated[
+        bool, typer.Option("--repeat-prefix", help="Start every other prompt like the last, to time the cache.")
+    ] = False,
     as_json: Json = False,
     fields: dict[str, Any],
     config: Config,
@@ -43,14 +47,19 @@ def probe(
 
     fields = Defaults({"source": "probe"} | fields, config.options.endpoints, task_types_of(Settings())).behind(url)
     gpu, budget = require_gpu(fields), checks.number("--budget-seconds", budget_seconds)
+    if not 1 <= parallel <= probing.MOST_PARALLEL:
+        raise InvalidInput("--parallel", f"must be from 1 to {probing.MOST_PARALLEL}")
     labels = {name: checks.optional_name(name, fields.get(name)) for name in ("worker", "source")}
     store.add(config, [], 0, [])  # find out now if the store cannot be used
     samples: list[Sample] = []
     with closing(InferenceServer(url, os.environ.get("OPENAI_API_KEY"))) as server:
         models = {name: read_model(fields | {"model": name}) for name in model or [_only(server.models())]}
-        with progress("Probing", "requests", probing.REQUESTS_PER_MODEL * len(models)) as advance:
+        plan = probing.Plan(
+            models=models, gpu=gpu, budget_seconds=budget, images=images, parallel=parallel, repeat_prefix=repeat_prefix
+        )
+        with progress("Probing", "requests", plan.most_requests) as advance:
             try:
-                for sample in probing.probe(server, models, gpu, budget_seconds=budget, images=images):
+                for sample in probing.Probe(server, plan).samples():
                     samples.append(replace(sample, **labels))
                     advance()
             except (InvalidInput, Unavailable, KeyboardInterrupt) as error:
@@ -74,6 +83,8 @@ def probe(
     for probed, (log_error, count) in errors.items():
         requests = units.counted(count, "request")
         say(f"{probed}: off by {units.off_by(log_error)} on {requests} that the fit did not see.")
+    if (reached := 1 + max(sample.conditions.in_flight or 0 for sample in samples)) < parallel:
+        say(f"At most {reached} of {parallel} requests ran at once. If time ran out, raise --budget-seconds.")
     if not all(record.ready for record in found) or len(found) < len(models):
         say("That is too few requests to rely on. Probe again with a larger --budget-seconds.")
 
