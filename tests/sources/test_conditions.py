@@ -35,6 +35,13 @@ def test_the_load_is_the_overlap_of_rows_on_each_worker(read):
     assert in_flight(read(table(*rows))[0]) == expected and max(expected) > 10
 
 
+def test_the_order_of_a_log_does_not_settle_which_of_two_equal_starts_came_first(read):
+    rows = [("w", T + 0.5, 2, 900), ("w", T + 0.5, 9, 100)]
+    titles = "worker,started_at,duration_seconds,input_tokens"
+    forward, backward = (in_flight(read(table(*ordered, titles=titles))[0]) for ordered in (rows, rows[::-1]))
+    assert forward == backward and sorted(forward) == [0, 1]
+
+
 def test_what_a_row_states_stands(read):
     rows = ("w", T + 0.5, 9, ""), ("w", T + 1.5, 9, 40), ("w", T + 2.5, 9, "")
     samples, _ = read(table(*rows, titles="worker,started_at,duration_seconds,in_flight"))

@@ -17,6 +17,7 @@ from tasktime.codec.rows import SampleRow, from_row, to_row
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Unavailable
 from tasktime.domain.sample import Sample
+from tasktime.domain.workload import with_output
 from tasktime.sources.overlap import Timed, certain_start, conditions_met
 from tasktime.sources.rows import Row, Skip
 
@@ -28,13 +29,13 @@ _NO_TIME = 1e18  # a row without a time counts as received now, after all that h
 _decode_conditions = msgspec.json.Decoder(Conditions).decode
 
 _TABLES = """
-    CREATE TABLE rows (file, moment, digest, server, started_at, on_the_second, sample);
+    CREATE TABLE rows (file, moment, digest, server, started_at, on_the_second, job, sample);
     CREATE TABLE inferred (row INTEGER PRIMARY KEY, conditions);
 """
 _TIMED_ROWS = """
     WITH files AS (SELECT file, avg(on_the_second) >= 0.9 AS whole_seconds FROM rows WHERE server NOTNULL GROUP BY file)
     SELECT server, rows.rowid, whole_seconds, sample FROM rows JOIN files USING (file) WHERE server NOTNULL
-    ORDER BY server, certain_start(started_at, whole_seconds), rows.rowid
+    ORDER BY server, certain_start(started_at, whole_seconds), job, rows.rowid
 """
 _ALL_ROWS = """
     SELECT digest || '-' || row_number() OVER (PARTITION BY file, digest ORDER BY rows.rowid), conditions, sample
@@ -50,6 +51,8 @@ class _Entry(NamedTuple):
     """What its overlap is worked out on; `None` where that is not to be done."""
     started_at: float | None
     on_the_second: bool
+    job: str
+    """As it was known at its start. This orders equal starts, since a log's own order tells which ended first."""
     sample: bytes
 
 
@@ -92,8 +95,9 @@ class Spool:
         # An export has the conditions that its store had, and must come back as it went.
         server = None if sample.started_at is None or row.position is not None else _server(file, row, sample)
         on_the_second = any(at is not None and at.is_integer() for at in (sample.started_at, sample.finished_at))
+        job = repr(with_output(sample.workload, None)) if server else ""
         stored = msgspec.json.encode(to_row(sample))
-        self._pending.append(_Entry(file, moment, digest, server, sample.started_at, on_the_second, stored))
+        self._pending.append(_Entry(file, moment, digest, server, sample.started_at, on_the_second, job, stored))
         self.rows += 1
         if len(self._pending) >= _BUFFER:
             self._flush()
@@ -138,7 +142,7 @@ class Spool:
 
     def _flush(self) -> None:
         with _room_on_disk():
-            self._database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?)", self._pending)
+            self._database.executemany("INSERT INTO rows VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._pending)
         self._pending.clear()
 
 
