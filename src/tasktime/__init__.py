@@ -1,5 +1,8 @@
 """Learn how long AI tasks take on each GPU; get estimates, queue priorities and deadlines."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from tasktime.domain.answers import Basis, Deadline, Estimate, Placement, Quote, RecordSummary, WorkerSummary
 from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import Conditions
@@ -11,6 +14,10 @@ from tasktime.estimation.traffic import Traffic
 from tasktime.measuring.arguments import measure
 from tasktime.settings import Settings
 from tasktime.task_types.task_type import TaskType
+
+if TYPE_CHECKING:
+    from tasktime.backtesting.results import backtest
+    from tasktime.store import Store
 
 __all__ = [
     "Basis",
@@ -28,10 +35,21 @@ __all__ = [
     "RecordSummary",
     "SdWorkload",
     "Settings",
+    "Store",
     "TaskType",
     "Traffic",
     "VideoWorkload",
     "WorkerSummary",
     "Workload",
+    "backtest",
     "measure",
 ]
+
+_LOADED_ON_USE = {"Store": "tasktime.store", "backtest": "tasktime.backtesting.results"}
+
+
+def __getattr__(name: str) -> object:
+    """These two need a database driver, which `import tasktime` must not load."""
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module 'tasktime' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LOADED_ON_USE[name]), name)

@@ -1,9 +1,7 @@
 """The public verbs over an engine that a test has built or restored."""
 
-from tasktime import Estimator
+from tasktime.estimation.estimator import Verbs
 
 
 def facade(engine):
-    estimator = Estimator()
-    estimator._engine = engine
-    return estimator
+    return Verbs(lambda: engine, engine.observe)

@@ -1,14 +1,17 @@
 """One trace under each policy, beside the user's fixed timeout."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tasktime.backtesting.replay import Replay, fixed_timeout, replay
 from tasktime.backtesting.scores import Effect
+from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 from tasktime.settings import Settings
+from tasktime.sources.spool import Skipped
+from tasktime.sources.timings import Timings
 
 MISS_RATES = (0.1, 0.03, 0.01, 0.001, 0.0001)
 
@@ -19,20 +22,30 @@ class Comparison(Struct, frozen=True):
     fixed: Effect | None
     trade_off: dict[float, Effect]
     """What the adaptive policy would have done at each target miss rate; empty unless asked for."""
+    skipped: list[Skipped]
+    """The rows of the trace that could not be replayed, by reason."""
 
 
-def compare(
+def compare_timings(
     trace: str,
-    samples: Callable[[], Iterable[Sample]],
+    read: Timings,
     settings: Settings,
     policies: Sequence[str],
     *,
     fixed_seconds: float | None = None,
     trade_off: bool = False,
+    on_task: Callable[[], None] = lambda: None,
 ) -> Comparison:
-    """`samples` gives the trace afresh for each pass."""
+    def samples() -> Iterator[Sample]:
+        for sample in read.spool.samples():
+            on_task()
+            yield sample
+
     results = [replay(samples(), replace(settings, policy=policy)) for policy in policies]
+    if not results[0].effect.tasks:
+        raise InvalidInput(trace, "holds no finished task to replay")
     adaptive = replace(settings, policy="adaptive", timeout_multiplier=None)
     rates = sorted({*MISS_RATES, settings.target_miss_rate}, reverse=True) if trade_off else []
     effects = {rate: replay(samples(), replace(adaptive, target_miss_rate=rate)).effect for rate in rates}
-    return Comparison(trace, results, fixed_timeout(samples(), fixed_seconds) if fixed_seconds else None, effects)
+    fixed = fixed_timeout(samples(), fixed_seconds) if fixed_seconds else None
+    return Comparison(trace, results, fixed, effects, read.spool.skipped)

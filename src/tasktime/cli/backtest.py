@@ -1,6 +1,5 @@
 """`tasktime backtest`"""
 
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,7 +7,8 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import asdict
 
-from tasktime.backtesting.comparison import Comparison, compare
+from tasktime.backtesting.comparison import Comparison, compare_timings
+from tasktime.backtesting.results import BacktestResult, results_of
 from tasktime.backtesting.scores import Scores
 from tasktime.cli import timings
 from tasktime.cli.flags import SHARED_SETTINGS, Json, with_fields, with_settings
@@ -16,8 +16,6 @@ from tasktime.cli.output import progress, say, show_json, show_table, tell, whol
 from tasktime.codec.flat import gpu_fields, model_fields
 from tasktime.config import Config
 from tasktime.domain import checks
-from tasktime.domain.errors import InvalidInput
-from tasktime.domain.sample import Sample
 from tasktime.presentation import units
 from tasktime.settings import POLICIES, Settings
 from tasktime.sources.timings import HowToRead
@@ -27,7 +25,7 @@ _RECORDS_SHOWN = 40
 _KEY = (
     "Error is the mean |ln(estimate / duration)|. Misses are tasks that outlast their deadline, slack is the deadline "
     "over the duration, and loss weighs both as a 99% deadline would; lower is better. These use the real output "
-    "length and no clamps, and leave each record's first 10 tasks to the cold error."
+    "length and no clamps. Tasks that started before 10 of their record had finished count only in the cold error."
 )
 
 
@@ -55,13 +53,15 @@ def backtest(
     with ExitStack() as stack:
         page = stack.enter_context(whole_file(report, "--report", [*names, config.options.db])) if report else None
         traces = [names] if together else [[name] for name in names]
-        comparisons = [_compare(trace, how, config, fixed, trade_off=bool(report)) for trace in traces]
+        comparisons = [
+            _compare(_name(trace, names), trace, how, config, fixed, trade_off=bool(report)) for trace in traces
+        ]
         if page:
             from tasktime.presentation.rendering import render
 
             page.write(render("report.html", comparisons=comparisons))
     if as_json:
-        show_json([row for comparison in comparisons for row in _as_json(comparison)])
+        show_json([_as_json(result) for comparison in comparisons for result in results_of(comparison)])
     else:
         for comparison in comparisons:
             _show(comparison)
@@ -70,43 +70,33 @@ def backtest(
         tell(f"Wrote {report}")
 
 
-def _compare(files: list[str], how: HowToRead, config: Config, fixed: float | None, *, trade_off: bool) -> Comparison:
-    name = (
-        " + ".join("standard input" if file == "-" else Path(file).name for file in files)
-        .encode("utf-8", "replace")
-        .decode()
-    )
+def _name(files: list[str], among: list[str]) -> str:
+    """A file goes by its name, or by its path where another has the same name."""
+    names = [Path(file).name for file in set(among)]
+    shown = [file if names.count(Path(file).name) > 1 else Path(file).name for file in files]
+    return " + ".join("standard input" if file == "-" else file for file in shown).encode("utf-8", "replace").decode()
+
+
+def _compare(
+    name: str, files: list[str], how: HowToRead, config: Config, fixed: float | None, *, trade_off: bool
+) -> Comparison:
     policies = [config.settings["policy"]] if "policy" in config.settings else POLICIES
     settings = Settings(**config.settings)
     with closing(timings.read_files(files, how, config, settings)) as read:
         for remark in timings.remarks(read):
             tell(remark)
         with progress(f"Replaying {name}", "tasks") as advance:
-
-            def samples() -> Iterator[Sample]:
-                for sample in read.spool.samples():
-                    advance()
-                    yield sample
-
-            comparison = compare(name, samples, settings, policies, fixed_seconds=fixed, trade_off=trade_off)
-    if not comparison.results[0].effect.tasks:
-        raise InvalidInput(name, "holds no finished task to replay")
-    return comparison
+            return compare_timings(
+                name, read, settings, policies, fixed_seconds=fixed, trade_off=trade_off, on_task=advance
+            )
 
 
-def _as_json(comparison: Comparison) -> Iterator[dict[str, Any]]:
-    for result in comparison.results:
-        yield {
-            "trace": comparison.trace,
-            "policy": result.settings.policy,
-            **asdict(result.scores),
-            "deadlines": result.effect,
-            "fixed_timeout": comparison.fixed,
-            "records": [
-                {"task_type": r.task_type, **gpu_fields(r.gpu), **model_fields(r.model), **asdict(r.scores)}
-                for r in result.records
-            ],
-        }
+def _as_json(result: BacktestResult) -> dict[str, Any]:
+    records = [
+        {"task_type": r.task_type, **gpu_fields(r.gpu), **model_fields(r.model), **asdict(r.scores)}
+        for r in result.records
+    ]
+    return {"trace": result.trace, "policy": result.policy} | asdict(result) | {"records": records}
 
 
 def _show(comparison: Comparison) -> None:
@@ -133,6 +123,16 @@ def _show(comparison: Comparison) -> None:
         say(f"  {result.settings.policy} {units.in_words(result.effect)}")
     if comparison.fixed:
         say(f"  Your fixed timeout {units.in_words(comparison.fixed)}")
+    if first.logged_timeouts:
+        say(
+            f"Besides these, the log shows {units.counted(first.logged_timeouts, 'task')} that its own timeout killed. "
+            "Nobody knows how long each needed, so none is counted above."
+        )
+    if not first.has_times:
+        say(
+            "The rows have no start or finish times, so overlap cannot be seen. "
+            "If they overlapped, these figures flatter."
+        )
     if all(result.effect.median_timeout_seconds <= first.settings.min_timeout_seconds for result in comparison.results):
         say("Most deadlines sit at the minimum. For tasks this short, try a lower --min-timeout-seconds.")
     say()

@@ -1,6 +1,6 @@
 """`Estimator`: the library's face of the engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, Placement, Quote, RecordSummary, WorkerSummary
@@ -15,26 +15,15 @@ from tasktime.estimation.engine import Engine
 from tasktime.settings import Settings
 
 
-class Estimator:
-    """Learns execution times in memory and answers with estimates, priorities and deadlines.
+class Verbs:
+    """What `Estimator` and `Store` share. `engine` gives the engine to ask, and `keep` takes in a sample."""
 
-    >>> from tasktime import Estimator, Gpu, LlmWorkload, Model
-    >>> estimator, gpu, model = Estimator(), Gpu("RTX 4090", vram=24), Model("Qwen/Qwen3-8B")
-    >>> done = LlmWorkload(input_tokens=600, completion_tokens=310)
-    >>> estimator.observe(model, done, gpu=gpu, duration_seconds=7.9)
-    True
-    >>> round(estimator.estimate(model, done, gpu=gpu).seconds, 1)
-    7.9
-
-    It may be shared between threads. Bad input raises `InvalidInput` and changes nothing.
-    """
-
-    def __init__(self, settings: Settings | None = None) -> None:
-        self._engine = Engine(Settings() if settings is None else settings)
+    def __init__(self, engine: Callable[[], Engine], keep: Callable[[Sample], bool]) -> None:
+        self._engine, self._keep = engine, keep
 
     @property
     def settings(self) -> Settings:
-        return self._engine.settings
+        return self._engine().settings
 
     def observe(
         self,
@@ -66,7 +55,7 @@ class Estimator:
             worker=worker,
             min_vram=0 if min_vram is None else min_vram,
         )
-        return self._engine.observe(sample)
+        return self._keep(sample)
 
     def observe_timeout(
         self,
@@ -80,7 +69,7 @@ class Estimator:
     ) -> None:
         """Learn that a task was stopped unfinished. This may lengthen deadlines; it changes no coefficient."""
         seconds = checks.number("after_seconds", after_seconds)
-        self._engine.observe(
+        self._keep(
             Sample(
                 model=model,
                 workload=workload,
@@ -103,7 +92,7 @@ class Estimator:
         conditions: Conditions | None = None,
     ) -> Estimate:
         """How long the job takes on that GPU, or on the mean GPU with at least `min_vram` GB."""
-        return self._engine.estimate(Question(model, workload, gpu, min_vram, worker, conditions or UNKNOWN))
+        return self._engine().estimate(Question(model, workload, gpu, min_vram, worker, conditions or UNKNOWN))
 
     def quote(
         self, model: Model, workload: Workload, *, fee: int | str, gpu: Gpu | None = None, min_vram: int | None = None
@@ -112,7 +101,7 @@ class Estimator:
 
         It is for the whole output budget, alone on a warm worker with a cold cache, and counts at least 1 s.
         """
-        return self._engine.quote(Question(model, workload, gpu, min_vram), fee)
+        return self._engine().quote(Question(model, workload, gpu, min_vram), fee)
 
     def deadline(
         self,
@@ -125,29 +114,50 @@ class Estimator:
         conditions: Conditions | None = None,
     ) -> Deadline:
         """How long to wait for the job on that GPU before giving up on it."""
-        return self._engine.deadline(Question(model, workload, gpu, min_vram, worker, conditions or UNKNOWN))
+        return self._engine().deadline(Question(model, workload, gpu, min_vram, worker, conditions or UNKNOWN))
 
     def rank(self, model: Model, workload: Workload, candidates: Sequence[Candidate]) -> list[Placement]:
         """When the job would start and finish on each candidate, soonest finish first.
 
         A guess, which is an answer whose basis is a cold start, goes ahead only where it looks clearly better.
         """
-        return ranking.rank(self._engine, model, workload, candidates)
+        return ranking.rank(self._engine(), model, workload, candidates)
 
     def schedule(self, jobs: Sequence[tuple[Model, Workload]], candidates: Sequence[Candidate]) -> list[Placement]:
         """A worker for each job, in order, where each worker takes one job at a time."""
-        return ranking.schedule(self._engine, jobs, candidates)
+        return ranking.schedule(self._engine(), jobs, candidates)
 
     def coefficients(
         self, task_type: str, model: Model, *, gpu: Gpu | None = None, min_vram: int | None = None
     ) -> dict[str, float]:
         """The data of the public execution-time endpoint."""
-        return self._engine.coefficients(Query.of(task_type, model, gpu, min_vram))
+        return self._engine().coefficients(Query.of(task_type, model, gpu, min_vram))
 
     def records(self) -> list[RecordSummary]:
         """Every record, oldest first."""
-        return [self._engine.record(number) for number in range(len(self._engine.catalog))]
+        engine = self._engine()
+        return [engine.record(number) for number in range(len(engine.catalog))]
 
     def workers(self) -> list[WorkerSummary]:
         """Every named worker with its verdict, in order of first appearance."""
-        return [self._engine.worker(name) for name in list(self._engine.workers)]
+        engine = self._engine()
+        return [engine.worker(name) for name in list(engine.workers)]
+
+
+class Estimator(Verbs):
+    """Learns execution times in memory and answers with estimates, priorities and deadlines.
+
+    >>> from tasktime import Estimator, Gpu, LlmWorkload, Model
+    >>> estimator, gpu, model = Estimator(), Gpu("RTX 4090", vram=24), Model("Qwen/Qwen3-8B")
+    >>> done = LlmWorkload(input_tokens=600, completion_tokens=310)
+    >>> estimator.observe(model, done, gpu=gpu, duration_seconds=7.9)
+    True
+    >>> round(estimator.estimate(model, done, gpu=gpu).seconds, 1)
+    7.9
+
+    It may be shared between threads. Bad input raises `InvalidInput` and changes nothing.
+    """
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        engine = Engine(Settings() if settings is None else settings)
+        super().__init__(lambda: engine, engine.observe)

@@ -105,6 +105,10 @@ class Database:
                 raise InvalidInput("db", f"{self.name} is not a SQLite database; name another file") from None
             raise
 
+    def migrate(self) -> None:
+        if self.revision != schema.REVISION:
+            self.revision = self._open(migrate=True)
+
     def close(self) -> None:
         self._engine.dispose()
 

@@ -1,0 +1,107 @@
+"""`Store`: the estimator's verbs on a database, with no service."""
+
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, Self
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from tasktime.domain.sample import Sample
+from tasktime.estimation.engine import Engine
+from tasktime.estimation.estimator import Verbs
+from tasktime.settings import Settings
+from tasktime.sources.options import how_to_read
+from tasktime.sources.timings import Source, Timings
+from tasktime.storage import log, stored_settings
+from tasktime.storage.database import Database
+from tasktime.storage.importing import add_history
+from tasktime.storage.replica import Replica
+
+
+class Imported(Struct, frozen=True):
+    imported: int
+    duplicates: int
+    skipped: int
+    reasons: list[str]
+    """Why rows were skipped, with their lines."""
+    notes: list[str]
+    """What was assumed in reading."""
+
+
+class Store(Verbs):
+    """An `Estimator` that keeps what it learns, in a SQLite file or at a `postgresql://` URL.
+
+        with Store("tasktime.db") as store:
+            store.observe(model, done, gpu=gpu, duration_seconds=7.9)
+
+    It is the store that the commands and the service use, and any number of them may have it open at once. Each
+    sample is committed before `observe` returns, and each answer takes in what others have added. Those of
+    `settings` that differ from the defaults are written to the store; the others stay as the store has them.
+    """
+
+    def __init__(self, location: str | os.PathLike[str] = "tasktime.db", settings: Settings | None = None) -> None:
+        defaults = asdict(Settings())
+        given = {name: value for name, value in asdict(settings or Settings()).items() if value != defaults[name]}
+        self._database, self._lock = Database(os.fspath(location), migrate=False), threading.Lock()
+        try:
+            if stored_settings.changes(self._database.head(), given):
+                self._database.migrate()
+                stored_settings.adopt(self._database, given)
+            self._replica = Replica(self._database, given)
+        except BaseException:
+            self._database.close()
+            raise
+        super().__init__(self._current, self._append)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leave a snapshot, so that the next to open the store starts at once."""
+        with closing(self._database):
+            self._replica.save()
+
+    def import_(
+        self,
+        timings: Source,
+        /,
+        *,
+        format: str | None = None,
+        columns: Mapping[str, str] | None = None,
+        decimal_mark: str | None = None,
+        strict: bool = False,
+        **fields: Any,
+    ) -> Imported:
+        """Add the timings of a file, or of a pandas, Polars or Arrow frame. Importing them again adds nothing.
+
+        The options are those of `tasktime import`. `columns` maps our names to the table's, and `fields` give what
+        the rows do not say, as in `gpu_name="RTX 4090", gpu_vram=24`.
+        """
+        engine = self._current()
+        how = how_to_read(engine.task_types, fields, format, columns, decimal_mark, strict)
+        with closing(Timings([timings], how, {}, engine.task_types)) as read:
+            engine.check_room(read.representatives)
+            self._database.migrate()
+            added = sum(new for _, new in add_history(self._database, read.spool.samples()))
+            rows, skipped = read.spool.rows, read.spool.skipped
+        return Imported(added, rows - added, sum(s.rows for s in skipped), list(map(str, skipped)), list(read.notes))
+
+    def _current(self) -> Engine:
+        with self._lock:
+            self._replica.catch_up(self._database.head())
+            self._replica.save_if_due()
+            return self._replica.engine
+
+    def _append(self, sample: Sample) -> bool:
+        engine = self._current()
+        completed = replace(sample, workload=engine.task_types[sample.workload.task_type].completed(sample.workload))
+        engine.check_room([completed])
+        self._database.migrate()
+        with self._database.writing() as writing:
+            return bool(log.append(writing, [completed]))
