@@ -77,6 +77,11 @@ def test_a_finish_time_alone_shows_the_overlap():
     assert [(c.in_flight, c.mean_in_flight) for c in ended] == [(0, 0.5), (1, 0.5), (0, 0)]
 
 
+def test_times_in_whole_seconds_invent_no_overlap_between_short_rows():
+    rows = [row(100 + number // 4, 0.2, worker="w") for number in range(12)]
+    assert {event.conditions.in_flight for event in timeline(rows) if not isinstance(event, End)} == {None}
+
+
 def test_a_stated_load_stands_and_no_load_is_counted_without_a_worker():
     rows = [row(0, 10, worker="w"), row(1, 10, worker="w", conditions=Conditions(in_flight=7)), row(2, 10), row(3, 10)]
     assert [event.conditions.in_flight for event in timeline(rows) if not isinstance(event, End)] == [0, 7, None, None]

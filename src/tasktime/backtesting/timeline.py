@@ -67,11 +67,18 @@ def _overlapping(samples: Iterable[Sample]) -> Iterator[Start | End]:
     for sample in _by_start(samples):
         at = started_at(sample)
         yield from end_until(at)
-        run = traffic.start(sample.worker, sample.model, sample.workload, at=at) if sample.worker else None
+        worker = None if _too_short_for_its_clock(sample) else sample.worker
+        run = traffic.start(worker, sample.model, sample.workload, at=at) if worker else None
         yield (start := _start(sample, run.conditions if run else None))
         ends_at = round(at + (start.killed_after or sample.duration_seconds), 6)
         heapq.heappush(running, (ends_at, next(numbers), start, run))
     yield from end_until(math.inf)
+
+
+def _too_short_for_its_clock(sample: Sample) -> bool:
+    """With times in whole seconds, short requests that followed each other would seem to have run together."""
+    on_the_second = any(at is not None and at % 1 == 0 for at in (sample.started_at, sample.finished_at))
+    return on_the_second and sample.duration_seconds < 1 and sample.conditions.in_flight is None
 
 
 def _start(sample: Sample, counted: Conditions | None) -> Start:
