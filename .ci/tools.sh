@@ -1,15 +1,20 @@
-# Sourced by .ci/run. Installs the real programs that the tests drive, on Debian, and puts them on PATH.
+# Sourced by .ci/run and .ci/slow. On Debian, installs the project and the real programs that the tests drive.
 tools=${CI_TOOLS:-$PWD/.ci/tools}
 mkdir -p "$tools"
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
+export PATH="$PATH:/usr/sbin:$tools/ollama/bin:$tools/prometheus/usr/bin"
+export TEST_OLLAMA_MODELS=$tools/models
 
 packages=()
+need() { command -v "$1" >/dev/null || packages+=("${2:-$1}"); }
 compgen -G '/usr/lib/postgresql/*/bin/pg_ctl' >/dev/null || packages+=(postgresql)
-for program in chromium curl; do command -v $program >/dev/null || packages+=("$program"); done
+for program in chromium curl openssl pgbouncer redis-server; do need $program; done
+need nginx nginx-light
+need systemd-analyze systemd
 if [ ${#packages[@]} -gt 0 ] || [ ! -x "$tools/prometheus/usr/bin/promtool" ]; then
   as_root apt-get update -qq
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${packages[@]}" >/dev/null
-  # Only promtool is needed, and installing the package would start a Prometheus.
+  # Unpacked, since installing the package would start a Prometheus.
   (cd "$tools" && apt-get download -qq prometheus && dpkg -x prometheus_*.deb prometheus && rm prometheus_*.deb)
 fi
 
@@ -19,5 +24,21 @@ if [ ! -x "$tools/ollama/bin/ollama" ] || ! "$tools/python313/bin/python" -V >/d
   micromamba create -y -q -p "$tools/python313" -c conda-forge 'python=3.13'
 fi
 
-export PATH="$PATH:$tools/ollama/bin:$tools/prometheus/usr/bin"
-export TEST_OLLAMA_MODELS=$tools/models
+python3 -m venv .venv
+.venv/bin/pip install --quiet uv
+.venv/bin/uv pip install --quiet --python .venv --editable '.[test,lint,litellm]' huggingface_hub
+.venv/bin/python .ci/ollama_models.py
+
+away=$(mktemp -d)
+trap 'rm -rf "$away"' EXIT
+
+# test_wheel PYTHON PINS PYTEST_ARGUMENTS...: run tests on the built wheel, in a new environment with those versions.
+test_wheel() {
+  local venv
+  venv=$(mktemp -d -p "$away")
+  .venv/bin/uv build --quiet --wheel --out-dir "$away"
+  .venv/bin/uv venv --quiet --python "$1" "$venv"
+  .venv/bin/uv pip install --quiet --python "$venv" --overrides <(echo "$2") "$(echo "$away"/*.whl)[test]"
+  "$venv/bin/python" -m pytest -q --numprocesses=2 --dist=loadgroup \
+    -m 'not slow and not live and not faults and not browser' "${@:3}"
+}
