@@ -15,7 +15,7 @@ from tests.support.environment import EXAMPLE, ROOT, missing, program
 from tests.support.server import clean_environment
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-OLLAMA = "http://127.0.0.1:11434"
+OLLAMA, SERVICE = "http://127.0.0.1:11434", "http://127.0.0.1:8765"
 
 
 def blocks(page, *languages):
@@ -40,7 +40,8 @@ def test_the_examples_run_and_print_what_their_comments_say(page, serve, request
     if "curl" in str(examples):
         program("curl")
     shutil.copytree(EXAMPLE.parent, "examples")
-    addresses["http://127.0.0.1:8765"] = serve(None, "--load", EXAMPLE).url
+    if SERVICE in str(examples):
+        addresses[SERVICE] = serve(None, "--load", EXAMPLE).url
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     environment = clean_environment() | {"PATH": path, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     for language, code in examples:
