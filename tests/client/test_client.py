@@ -1,110 +1,216 @@
-"""The client against a real server."""
+"""Both clients against a real server."""
 
+import asyncio
 import hashlib
+import inspect
+import itertools
+import threading
+import time
+from email.utils import formatdate
+from pathlib import Path
 
 import httpx
 import pytest
 
-from tasktime import Estimator, Gpu, InvalidInput, LlmWorkload, Model, SdWorkload
-from tasktime.client import Client, Conflict, NotFound, Unavailable, timed
-from tasktime.domain.workload import Workload, with_output
-from tests.support.environment import eventually, free_port
+from tasktime import Candidate, Conditions, Estimator, Gpu, InvalidInput, LlmWorkload, Model, SdWorkload
+from tasktime.client import AsyncClient, Client, Conflict, NotFound, Unavailable, call
+from tasktime.client.address import TOKEN_VARIABLES, Address
+from tasktime.domain.workload import with_output
+from tests.support.environment import free_port
 
 GPU, MODEL = Gpu("RTX 4090", 24), Model("Qwen", quantization_config={"bits": 4})
 JOB = LlmWorkload(input_tokens=100, max_new_tokens=50)
 RESULT = b'{"usage": {"completion_tokens": 42}}'
 
 
-def test_the_client_answers_as_the_library_does(serve):
-    with Client(serve().url) as client:
-        answers = []
-        for estimator in (client, Estimator()):
-            for tokens in range(1, 30):
-                assert estimator.observe(MODEL, with_output(JOB, tokens), gpu=GPU, duration_seconds=tokens, worker="w")
-            estimator.observe_timeout(MODEL, with_output(JOB, 3), gpu=GPU, after_seconds=999)
-            asked = [
-                estimator.estimate(MODEL, JOB, min_vram=8),
-                estimator.quote(MODEL, JOB, fee=2**200, gpu=GPU),
-                estimator.deadline(MODEL, JOB, gpu=GPU, worker="w"),
-                estimator.coefficients("llm", MODEL, gpu=GPU),
-            ]
-            answers.append([*asked, estimator.records(), estimator.workers()])
+def methods(kind):
+    return {name: found for name, found in inspect.getmembers(kind, inspect.isfunction) if not name.startswith("_")}
+
+
+def test_the_async_client_has_every_method_and_both_take_every_argument_of_the_estimator():
+    blocking, awaited = methods(Client), methods(AsyncClient)
+    assert blocking.keys() == awaited.keys()
+    for name in blocking.keys() - {"timed"}:
+        assert inspect.iscoroutinefunction(awaited[name]) and not inspect.iscoroutinefunction(blocking[name])
+        assert inspect.signature(awaited[name]) == inspect.signature(blocking[name])
+        assert awaited[name].__doc__ == blocking[name].__doc__ is not None
+    for name, method in methods(Estimator).items():
+        assert inspect.signature(method).parameters.keys() <= inspect.signature(blocking[name]).parameters.keys()
+
+
+def test_the_client_answers_as_the_library_does(connect, serve):
+    busy, answers = Conditions(in_flight=3, cached_tokens=20), []
+    candidates = [Candidate("w", GPU, conditions=busy), Candidate("v", Gpu("H100", 80), free_in_seconds=4)]
+    for estimator in (connect(serve().url), Estimator()):
+        for tokens in range(1, 30):
+            parts = {"conditions": Conditions(in_flight=tokens % 4), "load_seconds": 0.25, "wait_seconds": 0.5}
+            done = with_output(JOB, tokens)
+            assert estimator.observe(MODEL, done, gpu=GPU, duration_seconds=tokens, worker="w", **parts)
+        assert estimator.observe_timeout(MODEL, JOB, gpu=GPU, after_seconds=999, conditions=busy) is None
+        asked = [
+            estimator.estimate(MODEL, JOB, min_vram=8),
+            estimator.estimate(MODEL, JOB, gpu=GPU, worker="w", conditions=busy),
+            estimator.quote(MODEL, JOB, fee=2**200, gpu=GPU),
+            estimator.deadline(MODEL, JOB, gpu=GPU, worker="w", conditions=busy),
+            estimator.rank(MODEL, JOB, candidates),
+            estimator.schedule([(MODEL, JOB), (Model("sdxl"), SdWorkload())], candidates),
+            estimator.coefficients("llm", MODEL, gpu=GPU),
+        ]
+        answers.append([*asked, estimator.records(), estimator.workers()])
     assert answers[0] == answers[1]
 
 
-def test_a_task_lives_once_even_if_every_first_reply_is_lost(serve, monkeypatch):
-    server, send, lost = serve(), httpx.Client.request, []
+@pytest.fixture
+def first_replies_lost(monkeypatch):
+    read, lose = call.Call.data, itertools.cycle([True, False])
 
-    def lose_every_other(*arguments, **keywords):
-        response = send(*arguments, **keywords)
-        lost.append(len(lost) % 2 == 0)
-        if lost[-1]:
+    def lose_every_other(self, response):
+        if next(lose):
             raise httpx.ReadError("the reply was lost")
-        return response
+        return read(self, response)
 
-    with Client(server.url) as client, monkeypatch.context() as patch:
-        patch.setattr(httpx.Client, "request", lose_every_other)
-        first, _ = (client.create_task(MODEL, JOB, fee=fee, min_vram=8, reference="job/1") for fee in (2**256, 1))
-        task = client.claim(worker="w", gpu=GPU, loaded_models=["QWEN"])
-        assert (task.task_id, task.reference, task.model_switched) == (first.task_id, "job/1", False)
-        assert (task.fee, client.queue_summary().highest_priority_gwei) == (2**256, 0)
-        client.score(task.task_id, "0x" + hashlib.sha256(RESULT).hexdigest().upper())
-        client.validate(task.task_id, "valid")
-        assert client.upload_result(task.task_id, RESULT).status == "succeeded"
-        assert client.observe(MODEL, SdWorkload(), gpu=GPU, duration_seconds=3)
-        assert [task.status for task in client.tasks()] == ["queued", "succeeded"]
+    monkeypatch.setattr(call.Call, "data", lose_every_other)
+    monkeypatch.setattr("tasktime.client.transport._BACK_OFF", lambda _: 0)
+
+
+def test_a_task_lives_once_even_if_every_first_reply_is_lost(connect, serve, first_replies_lost):
+    client = connect((server := serve()).url)
+    first, _ = (client.create_task(MODEL, JOB, fee=fee, min_vram=8, reference="job/1") for fee in (2**256, 1))
+    task = client.claim(worker="w", gpu=GPU, loaded_models=["QWEN"])
+    assert (task.task_id, task.reference, task.model_switched) == (first.task_id, "job/1", False)
+    assert (task.fee, client.queue_summary().highest_priority_gwei) == (2**256, 0)
+    client.score(task.task_id, "0x" + hashlib.sha256(RESULT).hexdigest().upper())
+    client.validate(task.task_id, "valid")
+    assert client.upload_result(task.task_id, RESULT).status == "succeeded"
+    assert client.observe(MODEL, SdWorkload(), gpu=GPU, duration_seconds=3)
+    assert [task.status for task in client.tasks()] == ["queued", "succeeded"]
     assert server.learned() == 2
 
 
-def test_each_refusal_has_its_exception(serve):
+def test_a_task_is_tried_again_and_its_first_worker_is_fenced_off(connect, serve, first_replies_lost):
+    client, began = connect(serve().url), time.time()
+    task_id = client.create_task(MODEL, JOB, min_vram=8, max_attempts=2, reference="r").task_id
+    assert client.claim(worker="a", gpu=GPU, models=["other"]) is None
+    assert client.claim(worker="a", gpu=GPU, task_types=["sd"]) is None
+    first = client.claim(worker="a", gpu=GPU, models=["qwen"], task_types=["llm"], lease_seconds=30)
+    assert client.heartbeat(task_id, attempt=first.attempt, progress=0.25).progress == 0.25
+    assert client.fail(task_id, attempt=first.attempt).status == "queued"
+    second = client.start(task_id, worker="b", gpu=GPU, lease_seconds=20)
+    assert (first.lease_seconds, second.lease_seconds, second.attempt) == (30, 20, 2)
+    for late in (
+        client.heartbeat,
+        client.finish,
+        lambda task_id, attempt: client.score(task_id, "ab", attempt=attempt),
+    ):
+        with pytest.raises(Conflict):
+            late(task_id, attempt=first.attempt)
+    assert client.finish(task_id, attempt=second.attempt, completion_tokens=5).status == "succeeded"
+    for kept, left_out in [("b", "c"), ("r", "s"), (began, time.time() + 9)]:
+        name = {"b": "worker", "r": "reference"}.get(kept, "ended_after")
+        assert (len(client.tasks(**{name: kept})), client.tasks(**{name: left_out})) == (1, [])
+
+
+def test_a_wait_may_outlast_the_request_timeout(connect, serve):
+    url = serve().url
+    client = connect(url, request_timeout_seconds=1, retries=0)
+    with Client(url) as other:
+        threading.Timer(1.3, other.create_task, (MODEL, JOB), {"min_vram": 8}).start()
+        task = client.claim(worker="w", gpu=GPU, wait_seconds=30)
+        (ending := threading.Timer(1.3, other.cancel, (task.task_id,))).start()
+        assert client.task(task.task_id, wait_seconds=30).status == "aborted"
+        ending.join()
+
+
+def test_a_long_list_is_read_page_by_page(connect, serve, monkeypatch):
+    monkeypatch.setattr("tasktime.client.call.PAGE_SIZE", 2)
+    monkeypatch.setattr("tasktime.client.transport.PAGE_SIZE", 2)
+    client = connect(serve().url)
+    made = [client.create_task(MODEL, JOB, min_vram=8, fee=10**9 - 10**6 * n).task_id for n in range(5)]
+    assert [task.task_id for task in client.tasks("queued")] == made
+    assert {"llm", "speech"} < {task_type.name for task_type in client.task_types()}
+
+
+def test_each_refusal_has_its_exception(connect, serve):
     url = serve(token="full", worker_token="work").url
-    with Client(url, token="full") as client, Client(url, token="work") as worker:
-        task_id = client.create_task(MODEL, JOB, fee=1, gpu=GPU, task_id="a b?#%41雨").task_id
-        worker.start(task_id, worker="w", gpu=GPU)
-        for kind, call in [
-            (PermissionError, lambda: worker.validate(task_id, "valid")),
-            (Conflict, lambda: client.validate(task_id, "valid")),
-            (NotFound, lambda: client.task("unknown")),
-            (InvalidInput, lambda: client.estimate(MODEL, JOB)),
-            (InvalidInput, lambda: client.estimate("qwen", JOB, gpu="H100")),
-            (Unavailable, Client(f"http://127.0.0.1:{free_port()}", retries=1).records),
-        ]:
-            with pytest.raises(kind):
-                call()
-        assert worker.fail(task_id).status == "failed"
+    client, worker = connect(url, token="full"), connect(url, token="work")
+    task_id = client.create_task(MODEL, JOB, fee=1, gpu=GPU, task_id="a b?#%41雨").task_id
+    worker.start(task_id, worker="w", gpu=GPU)
+    for kind, refused in [
+        (PermissionError, lambda: worker.validate(task_id, "valid")),
+        (Conflict, lambda: client.validate(task_id, "valid")),
+        (NotFound, lambda: client.task("unknown")),
+        (InvalidInput, lambda: client.estimate(MODEL, JOB)),
+        (InvalidInput, lambda: client.estimate("qwen", JOB, gpu="H100")),
+        (InvalidInput, lambda: client.heartbeat(task_id, progress=float("nan"))),
+        (InvalidInput, lambda: client.rank(MODEL, JOB, ["w"])),
+        (InvalidInput, lambda: connect("tasktime:8765")),
+        (Unavailable, connect(f"http://127.0.0.1:{free_port()}", retries=1).records),
+    ]:
+        with pytest.raises(kind):
+            refused()
+    assert worker.fail(task_id).status == "failed"
 
 
-def test_the_wrapper_gives_the_deadline_and_reports_each_outcome(serve):
-    with Client(serve().url) as client:
-        with client.timed(MODEL, JOB, gpu=GPU, worker="w") as run:
-            assert run.timeout_seconds == run.deadline.timeout_seconds == 71
-            run.completion_tokens = 42
-        for error in (httpx.ReadTimeout("slow"), type("SoftTimeLimitExceeded", (Exception,), {})(), KeyError()):
-            with pytest.raises(type(error)), client.timed(MODEL, JOB, gpu=GPU):
-                raise error
-        with client.timed(MODEL, JOB, gpu=GPU):
-            pass  # with no token count there is nothing to learn, and nothing to raise
-        assert [(record.samples, record.timeouts) for record in client.records()] == [(1, 2)]
+def test_retry_after_is_honoured(connect, gateway):
+    client, gateway.retry_afters = connect(gateway.url), ["1"]
+    assert client.records() == []
+    first, second = gateway.seen
+    assert second.at - first.at >= 1
 
 
-def test_with_the_service_down_the_wrapper_falls_back_and_reports_later(serve, monkeypatch):
-    monkeypatch.setattr(timed, "REST_SECONDS", 0)
-    server, timeouts = serve(), []
-    with Client(server.url, max_timeout_seconds=5000) as client:
-        for tokens in (50, 50, 10, 51):
-            with client.timed(MODEL, LlmWorkload(input_tokens=100, max_new_tokens=tokens), gpu=GPU) as run:
-                timeouts.append((run.timeout_seconds, run.deadline is not None))
-                run.completion_tokens = 5
-            server.kill()
-        assert timeouts == [(71, True), (71, False), (71, False), (5000, False)]
-        server.start()
-        eventually(lambda: server.learned() == 4)
+@pytest.mark.parametrize("header", [lambda: "3600", lambda: formatdate(time.time() + 3600, usegmt=True)])
+def test_told_to_stay_away_for_long_a_call_fails_at_once(connect, gateway, header):
+    gateway.retry_afters = [header()]
+    with pytest.raises(Unavailable, match="429"):
+        connect(gateway.url).records()
+    assert len(gateway.seen) == 1
 
 
-@pytest.mark.parametrize("bad", [{"worker": "w" * 2000}, {"gpu": "H100"}, {"workload": Workload.of("unheard-of")}])
-def test_one_bad_argument_to_the_wrapper_costs_the_next_job_nothing(server, bad):
-    with Client(server.url) as client:
-        with client.timed(**{"model": MODEL, "workload": JOB, "gpu": GPU} | bad) as run:
-            assert (run.deadline, run.timeout_seconds) == (None, 7200)
-        with client.timed(MODEL, JOB, gpu=GPU) as run:
-            assert run.timeout_seconds == run.deadline.timeout_seconds < 7200
+def test_the_event_loop_runs_on_while_many_calls_wait(serve):
+    """More claims wait than httpx has connections for by default, and a further call still gets through."""
+
+    async def crowd(url):
+        async with AsyncClient(url) as client:
+            claims = [asyncio.create_task(client.claim(worker=f"w{n}", gpu=GPU, wait_seconds=60)) for n in range(110)]
+            await asyncio.sleep(0)
+            task = await client.create_task(MODEL, JOB, min_vram=8)
+            (won,), waiting = await asyncio.wait(claims, return_when=asyncio.FIRST_COMPLETED)
+            assert won.result().task_id == task.task_id
+            for claim in waiting:
+                claim.cancel()
+            await asyncio.wait(waiting)
+
+    asyncio.run(crowd(serve().url))
+
+
+def test_an_async_client_outlives_an_event_loop(server):
+    client = AsyncClient(server.url, retries=0)
+    assert asyncio.run(client.task_types()) == asyncio.run(client.task_types())
+
+
+def test_the_strongest_token_is_taken_from_its_variable_or_its_file(monkeypatch):
+    for variable in reversed(TOKEN_VARIABLES):
+        Path(variable).write_text(f"in-{variable}\n")
+        monkeypatch.setenv(f"{variable}_FILE", variable)
+        assert Address.of(None, None).token == f"in-{variable}"
+        monkeypatch.setenv(variable, variable)
+        assert Address.of(None, None).token == variable
+    assert Address.of(None, "given").token == "given"
+
+
+@pytest.mark.parametrize(("content", "message"), [(None, "cannot read"), ("\n", "is empty"), ("a\nb", "one line")])
+def test_a_token_file_that_holds_no_token_is_refused(monkeypatch, content, message):
+    if content is not None:
+        Path("secret").write_text(content)
+    monkeypatch.setenv("TASKTIME_REPORT_TOKEN_FILE", "secret")
+    with pytest.raises(InvalidInput, match=message):
+        Client()
+
+
+def test_a_worker_in_kubernetes_reports_with_the_report_token(connect, serve, monkeypatch):
+    server = serve(token="full", report_token="report")
+    variables = {"URL": server.url, "REPORT_TOKEN": "report", "PORT": "tcp://10.0.0.1:8765", "SERVICE_HOST": "10.0.0.1"}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"TASKTIME_{name}", value)
+    assert connect().observe(MODEL, SdWorkload(), gpu=GPU, duration_seconds=3)
+    assert server.learned() == 1

@@ -1,114 +1,154 @@
-"""The estimator's verbs, over HTTP."""
+"""The estimator's verbs. Each takes and answers what the `Estimator` method of the same name does."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import Any
-from urllib.parse import quote
+from urllib import parse
 
-from tasktime.client.transport import Transport
-from tasktime.codec.answers import QuoteData, Receipt, RecordData
+from tasktime.client.call import Call
+from tasktime.codec.answers import QuoteData, Receipt, RecordData, TaskTypeData
 from tasktime.codec.flat import gpu_fields, job_fields, model_fields
+from tasktime.codec.placements import candidate_fields
 from tasktime.domain import checks
-from tasktime.domain.answers import Deadline, Estimate, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.answers import Deadline, Estimate, Placement, Quote, RecordSummary, WorkerSummary
+from tasktime.domain.candidate import Candidate
+from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.workload import Workload
 
-_PAGE = 1000
+
+def observe(
+    model: Model,
+    workload: Workload,
+    *,
+    gpu: Gpu,
+    duration_seconds: float,
+    worker: str | None = None,
+    min_vram: int | None = None,
+    execution_dtype: str | None = None,
+    conditions: Conditions | None = None,
+    load_seconds: float | None = None,
+    wait_seconds: float | None = None,
+    sample_id: str | None = None,
+) -> Call[bool]:
+    """Report a finished task. Returns false if your `sample_id` was already known.
+
+    `load_seconds` and `wait_seconds` are the parts of the duration that went on loading the model and on waiting
+    inside the server.
+    """
+    body = _job(model, workload, gpu, min_vram, worker, conditions) | {
+        "duration_seconds": checks.number("duration_seconds", duration_seconds),
+        "load_seconds": None if load_seconds is None else checks.size("load_seconds", load_seconds),
+        "wait_seconds": None if wait_seconds is None else checks.size("wait_seconds", wait_seconds),
+        "execution_dtype": execution_dtype,
+        "sample_id": sample_id or uuid.uuid4().hex,
+    }
+
+    def was_new(receipt: Receipt) -> bool:
+        return bool(receipt.accepted) or not sample_id  # a made-up id repeats only in a retry
+
+    return Call("POST", "/v2/samples", Receipt, body, answer=was_new)
 
 
-class EstimatorVerbs:
-    """Each method takes and returns what the `Estimator` method of the same name does."""
+def observe_timeout(
+    model: Model,
+    workload: Workload,
+    *,
+    gpu: Gpu,
+    after_seconds: float,
+    worker: str | None = None,
+    conditions: Conditions | None = None,
+) -> Call[None]:
+    """Report a task that was stopped unfinished."""
+    body = _job(model, workload, gpu, None, worker, conditions) | {
+        "status": "timeout",
+        "duration_seconds": checks.number("after_seconds", after_seconds),
+        "sample_id": uuid.uuid4().hex,
+    }
+    return Call("POST", "/v2/samples", Receipt, body, answer=lambda _: None)
 
-    _transport: Transport
 
-    def observe(
-        self,
-        model: Model,
-        workload: Workload,
-        *,
-        gpu: Gpu,
-        duration_seconds: float,
-        worker: str | None = None,
-        min_vram: int | None = None,
-        execution_dtype: str | None = None,
-        sample_id: str | None = None,
-    ) -> bool:
-        """Returns false if your `sample_id` was already known."""
-        body = job_fields(Question(model, workload, gpu, min_vram, worker)) | {
-            "duration_seconds": checks.number("duration_seconds", duration_seconds),
-            "execution_dtype": execution_dtype,
-            "sample_id": sample_id or uuid.uuid4().hex,
-        }
-        receipt: Receipt = self._transport.call("POST", "/v2/samples", Receipt, body=body)
-        return bool(receipt.accepted) or sample_id is None  # a made-up id repeats only in a retry
+def estimate(
+    model: Model,
+    workload: Workload,
+    *,
+    gpu: Gpu | None = None,
+    min_vram: int | None = None,
+    worker: str | None = None,
+    conditions: Conditions | None = None,
+) -> Call[Estimate]:
+    """How long the job takes on that GPU, or on the mean GPU with at least `min_vram` GB."""
+    return Call("POST", "/v2/estimates", Estimate, _job(model, workload, gpu, min_vram, worker, conditions))
 
-    def observe_timeout(
-        self, model: Model, workload: Workload, *, gpu: Gpu, after_seconds: float, worker: str | None = None
-    ) -> None:
-        seconds = checks.number("after_seconds", after_seconds)
-        outcome = {"status": "timeout", "duration_seconds": seconds, "sample_id": uuid.uuid4().hex}
-        self._transport.call(
-            "POST", "/v2/samples", Receipt, body=job_fields(Question(model, workload, gpu, None, worker)) | outcome
-        )
 
-    def estimate(
-        self,
-        model: Model,
-        workload: Workload,
-        *,
-        gpu: Gpu | None = None,
-        min_vram: int | None = None,
-        worker: str | None = None,
-    ) -> Estimate:
-        body = job_fields(Question(model, workload, gpu, min_vram, worker))
-        estimate: Estimate = self._transport.call("POST", "/v2/estimates", Estimate, body=body)
-        return estimate
+def quote(
+    model: Model, workload: Workload, *, fee: int | str, gpu: Gpu | None = None, min_vram: int | None = None
+) -> Call[Quote]:
+    """The queue priority that this fee buys for the job, and when it would start."""
+    body = _job(model, workload, gpu, min_vram) | {"fee": str(checks.fee(fee))}
+    return Call("POST", "/v2/quotes", QuoteData, body, answer=QuoteData.quote)
 
-    def quote(
-        self,
-        model: Model,
-        workload: Workload,
-        *,
-        fee: int | str,
-        gpu: Gpu | None = None,
-        min_vram: int | None = None,
-    ) -> Quote:
-        body = job_fields(Question(model, workload, gpu, min_vram)) | {"fee": str(checks.fee(fee))}
-        data: QuoteData = self._transport.call("POST", "/v2/quotes", QuoteData, body=body)
-        return data.quote()
 
-    def deadline(
-        self,
-        model: Model,
-        workload: Workload,
-        *,
-        gpu: Gpu,
-        worker: str | None = None,
-        min_vram: int | None = None,
-    ) -> Deadline:
-        body = job_fields(Question(model, workload, gpu, min_vram, worker))
-        deadline: Deadline = self._transport.call("POST", "/v2/deadlines", Deadline, body=body)
-        return deadline
+def deadline(
+    model: Model,
+    workload: Workload,
+    *,
+    gpu: Gpu,
+    worker: str | None = None,
+    min_vram: int | None = None,
+    conditions: Conditions | None = None,
+) -> Call[Deadline]:
+    """How long to wait for the job on that GPU before giving up on it."""
+    return Call("POST", "/v2/deadlines", Deadline, _job(model, workload, gpu, min_vram, worker, conditions))
 
-    def coefficients(
-        self, task_type: str, model: Model, *, gpu: Gpu | None = None, min_vram: int | None = None
-    ) -> dict[str, float]:
-        path = f"/v2/models/{quote(checks.name('task_type', task_type), safe='')}/execution-time"
-        query = model_fields(model) | (gpu_fields(gpu) or {"min_vram": min_vram})
-        coefficients: dict[str, float] = self._transport.call("GET", path, dict[str, float], query=query)
-        return coefficients
 
-    def records(self) -> list[RecordSummary]:
-        return [record.summary() for record in self._every_page("/v2/records", RecordData, {})]
+def rank(model: Model, workload: Workload, candidates: Iterable[Candidate]) -> Call[list[Placement]]:
+    """When the job would start and finish on each candidate, the best one first."""
+    body = _job(model, workload) | {"candidates": [candidate_fields(candidate) for candidate in candidates]}
+    return Call("POST", "/v2/rankings", list[Placement], body)
 
-    def workers(self) -> list[WorkerSummary]:
-        return self._every_page("/v2/workers", WorkerSummary, {})
 
-    def _every_page(self, path: str, item: Any, query: Mapping[str, Any]) -> list[Any]:
-        found: list[Any] = []
-        while True:
-            page = self._transport.call("GET", path, list[item], query={**query, "offset": len(found), "limit": _PAGE})
-            found += page
-            if len(page) < _PAGE:
-                return found
+def schedule(jobs: Iterable[tuple[Model, Workload]], candidates: Iterable[Candidate]) -> Call[list[Placement]]:
+    """Where and when each job would run, in the order given, if each candidate takes one job at a time."""
+    body = {
+        "jobs": [_job(model, workload) for model, workload in jobs],
+        "candidates": [candidate_fields(candidate) for candidate in candidates],
+    }
+    return Call("POST", "/v2/schedules", list[Placement], body)
+
+
+def coefficients(
+    task_type: str, model: Model, *, gpu: Gpu | None = None, min_vram: int | None = None
+) -> Call[dict[str, float]]:
+    """The data of the public execution-time endpoint."""
+    path = f"/v2/models/{parse.quote(checks.name('task_type', task_type), safe='')}/execution-time"
+    return Call("GET", path, dict[str, float], query=model_fields(model) | (gpu_fields(gpu) or {"min_vram": min_vram}))
+
+
+def records() -> Call[list[RecordSummary]]:
+    """Every record, oldest first."""
+    return Call("GET", "/v2/records", list[RecordData], paged=True, answer=lambda found: [r.summary() for r in found])
+
+
+def workers() -> Call[list[WorkerSummary]]:
+    """Every named worker with its verdict, in order of first appearance."""
+    return Call("GET", "/v2/workers", list[WorkerSummary], paged=True)
+
+
+def task_types() -> Call[list[TaskTypeData]]:
+    """Each task type that the service knows, with its sizes and terms."""
+    return Call("GET", "/v2/task-types", list[TaskTypeData])
+
+
+def _job(
+    model: Model,
+    workload: Workload,
+    gpu: Gpu | None = None,
+    min_vram: int | None = None,
+    worker: str | None = None,
+    conditions: Conditions | None = None,
+) -> dict[str, Any]:
+    fields = job_fields(Question(model, workload, gpu, None, worker, conditions or UNKNOWN))
+    del fields["min_vram"]
+    return fields if min_vram is None else fields | {"min_vram": checks.count("min_vram", min_vram)}

@@ -8,10 +8,12 @@ import time
 from collections import deque
 from contextlib import suppress
 
-from tasktime.client.transport import Transport
+from tasktime.client.address import Address
+from tasktime.client.call import Call, NotNow
+from tasktime.client.transport import LONGEST_RETRY_AFTER_SECONDS, Transport
 from tasktime.codec.answers import Receipt
 from tasktime.codec.flat import sample_fields
-from tasktime.domain.errors import InvalidInput, Unavailable
+from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 
 SAMPLES_KEPT = 10_000
@@ -23,11 +25,15 @@ _ATTEMPT_SECONDS = 3.0
 logger = logging.getLogger("tasktime.client")
 
 
+def report_call(samples: list[Sample]) -> Call[Receipt]:
+    return Call("POST", "/v2/samples", Receipt, [sample_fields(sample) for sample in samples])
+
+
 class Reporter:
     """Each sample must have an id, so that sending it twice is harmless."""
 
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, address: Address) -> None:
+        self._transport = Transport(address, _ATTEMPT_SECONDS)
         self._process: int | None = None
         self._waiting = deque[Sample](maxlen=SAMPLES_KEPT)
         self._news, self._sending = threading.Event(), threading.Lock()
@@ -47,8 +53,9 @@ class Reporter:
             self._closed = True
             self._news.set()
             atexit.unregister(self.close)
-            with suppress(Unavailable):
+            with suppress(NotNow):
                 self._drain()
+            self._transport.close()
 
     def _run(self) -> None:
         warned = False
@@ -57,11 +64,11 @@ class Reporter:
             try:
                 self._drain()
                 warned = False
-            except Unavailable as error:
+            except NotNow as error:
                 if not warned:
                     logger.warning("Timings are kept and will be sent later: %s", error)
                 warned = True
-                time.sleep(_RETRY_SECONDS)
+                time.sleep(min(max(_RETRY_SECONDS, error.retry_after_seconds), LONGEST_RETRY_AFTER_SECONDS))
                 self._news.set()
 
     def _drain(self) -> None:
@@ -70,14 +77,13 @@ class Reporter:
                 batch = [self._waiting.popleft() for _ in range(min(len(self._waiting), _BATCH))]
                 try:
                     self._send(batch)
-                except Unavailable:
+                except NotNow:
                     self._waiting.extendleft(reversed(batch[: SAMPLES_KEPT - len(self._waiting)]))
                     raise
 
     def _send(self, batch: list[Sample]) -> None:
         try:
-            body = [sample_fields(sample) for sample in batch]
-            self._transport.call("POST", "/v2/samples", Receipt, body=body, at_once_within=_ATTEMPT_SECONDS)
+            self._transport.send(report_call(batch))
         except (InvalidInput, PermissionError, LookupError) as error:
             if len(batch) > 1 and isinstance(error, InvalidInput):  # one bad sample must not cost the others
                 self._send(batch[: len(batch) // 2])

@@ -1,135 +1,112 @@
 """The wrapper around a user's inference call. Whatever happens to the service, it never breaks the job."""
 
+import asyncio
 import logging
-import math
-import time
-import uuid
-from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 
-from tasktime.client.reporter import Reporter
-from tasktime.client.transport import Transport
-from tasktime.codec.answers import Receipt
-from tasktime.codec.flat import job_fields, sample_fields
-from tasktime.domain.answers import Deadline
-from tasktime.domain.errors import Unavailable
-from tasktime.domain.identity import Gpu, Model, as_executed
+from tasktime.client.stopwatch import Stopwatch, TimedRun, is_timeout
+from tasktime.client.timer import Timer
+from tasktime.domain.conditions import UNKNOWN, Conditions
+from tasktime.domain.errors import InvalidInput
+from tasktime.domain.identity import Gpu, Model, checked_model
 from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import Workload, output_length, with_output
-
-QUICK_SECONDS = 1.0
-"""The longest that the service may delay a job, before it and again after it."""
-REST_SECONDS = 5.0
-"""After a failure, the service is left alone for this long."""
-_KINDS_KEPT, _DEADLINES_KEPT = 1000, 16
+from tasktime.domain.workload import Workload
 
 logger = logging.getLogger("tasktime.client")
 
 
-@dataclass
-class TimedRun:
-    """Pass `timeout_seconds` to your inference call. For an LLM, set `completion_tokens` afterwards."""
-
-    timeout_seconds: float
-    deadline: Deadline | None
-    """`None` where the service did not answer and `timeout_seconds` is a fallback."""
-    completion_tokens: int | None = None
-    execution_dtype: str | None = None
-
-
-class Timer:
-    def __init__(self, transport: Transport, max_timeout_seconds: float) -> None:
-        self.reporter = Reporter(transport)
-        self._transport, self._max_timeout_seconds = transport, max_timeout_seconds
-        self._known: dict[tuple[str, Model, Gpu], deque[tuple[Workload, int]]] = {}
-        self._resting_until = 0.0
-
-    @contextmanager
-    def timed(self, model: Model, workload: Workload, gpu: Gpu, worker: str | None) -> Iterator[TimedRun]:
-        deadline = self.ask(model, workload, gpu, worker)
-        run = TimedRun(self._timeout(model, workload, gpu, deadline), deadline)
-        began = time.monotonic()
+@contextmanager
+def timed_block(
+    timer: Timer, model: Model, workload: Workload, gpu: Gpu, worker: str | None, conditions: Conditions | None
+) -> Iterator[TimedRun]:
+    stopwatch = _started(model, workload, gpu, worker, conditions)
+    if stopwatch is None:
+        yield TimedRun(timer.max_timeout_seconds, None)
+        return
+    try:
+        run = timer.grant(stopwatch.question)
+        stopwatch.told(run)
         try:
             yield run
         except BaseException as error:
-            if any("timeout" in k.__name__.lower() or "timelimit" in k.__name__.lower() for k in type(error).__mro__):
-                self._report(model, workload, gpu, worker, run, time.monotonic() - began, timed_out=True)
+            if is_timeout(error) and (sample := _sample_of(stopwatch, timed_out=True)):
+                timer.report(sample)
             raise
-        self._report(model, workload, gpu, worker, run, time.monotonic() - began, timed_out=False)
+        if sample := _sample_of(stopwatch, timed_out=False):
+            timer.report(sample)
+    finally:
+        stopwatch.stop()
 
-    def ask(self, model: Model, workload: Workload, gpu: Gpu, worker: str | None) -> Deadline | None:
-        """One quick attempt at a deadline."""
-        if time.monotonic() < self._resting_until:
-            return None
+
+@asynccontextmanager
+async def timed_async_block(
+    timer: Timer,
+    model: Model,
+    workload: Workload,
+    gpu: Gpu,
+    worker: str | None,
+    conditions: Conditions | None,
+    enforce: bool,
+) -> AsyncIterator[TimedRun]:
+    stopwatch = _started(model, workload, gpu, worker, conditions)
+    if stopwatch is None:
+        async with asyncio.timeout(timer.max_timeout_seconds if enforce else None):
+            yield TimedRun(timer.max_timeout_seconds, None)
+        return
+    try:
+        run = await timer.grant_async(stopwatch.question)
+        stopwatch.told(run)
         try:
-            body = job_fields(Question(model, workload, gpu, None, worker))
-            deadline: Deadline = self._transport.call(
-                "POST", "/v2/deadlines", Deadline, body=body, at_once_within=QUICK_SECONDS
-            )
-        except Exception as error:
-            if isinstance(error, Unavailable):  # a refusal is about this job alone
-                self._resting_until = time.monotonic() + REST_SECONDS
-            logger.warning("The job goes on without a fresh deadline: %s", error)
-            return None
-        return deadline
+            async with _moving_deadline(timer, stopwatch, run) if enforce else nullcontext():
+                yield run
+        except BaseException as error:
+            if is_timeout(error) and (sample := _sample_of(stopwatch, timed_out=True)):
+                await timer.report_async(sample)
+            raise
+        if sample := _sample_of(stopwatch, timed_out=False):
+            await timer.report_async(sample)
+    finally:
+        stopwatch.stop()
 
-    def _timeout(self, model: Model, workload: Workload, gpu: Gpu, deadline: Deadline | None) -> float:
-        """More work never gets a shorter deadline, so one known for a job at least as large is safe."""
-        if not (isinstance(workload, Workload) and isinstance(model, Model) and isinstance(gpu, Gpu)):
-            return self._max_timeout_seconds
-        key = workload.task_type, model, gpu
-        if deadline:
-            if len(self._known) >= _KINDS_KEPT:
-                self._known.clear()
-            self._known.setdefault(key, deque(maxlen=_DEADLINES_KEPT)).appendleft((workload, deadline.timeout_seconds))
-            return deadline.timeout_seconds
-        larger = (timeout for known, timeout in list(self._known.get(key, ())) if _covers(known, workload))
-        return next(larger, self._max_timeout_seconds)
 
-    def _report(
-        self,
-        model: Model,
-        job: Workload,
-        gpu: Gpu,
-        worker: str | None,
-        run: TimedRun,
-        seconds: float,
-        *,
-        timed_out: bool,
-    ) -> None:
+def _sample_of(stopwatch: Stopwatch, *, timed_out: bool) -> Sample | None:
+    """The run's sample, or a warning."""
+    try:
+        return stopwatch.sample(timed_out=timed_out)
+    except InvalidInput as error:
+        logger.warning("The job's timing was not reported: %s", error)
+        return None
+
+
+@asynccontextmanager
+async def _moving_deadline(timer: Timer, stopwatch: Stopwatch, run: TimedRun) -> AsyncIterator[None]:
+    """Cancel the block once its time is up and the load that it has met earns it no more."""
+
+    async def watch(limit: asyncio.Timeout) -> None:
+        while (left := run.timeout_seconds - stopwatch.seconds) > 0:
+            await asyncio.sleep(left)
+            stopwatch.catch_up()
+            fresh = await timer.grant_async(stopwatch.question)
+            if fresh.timeout_seconds > run.timeout_seconds:
+                stopwatch.extend(fresh)
+        limit.reschedule(asyncio.get_running_loop().time())
+
+    async with asyncio.timeout(None) as limit:
+        watcher = asyncio.create_task(watch(limit))
         try:
-            sample = Sample(
-                model=as_executed(model, run.execution_dtype),
-                workload=job if timed_out or run.completion_tokens is None else with_output(job, run.completion_tokens),
-                gpu=gpu,
-                duration_seconds=seconds,
-                timed_out=timed_out,
-                worker=worker,
-                finished_at=round(time.time(), 6),
-                sample_id=uuid.uuid4().hex,
-            )
-            self._send(sample)
-        except Exception as error:
-            logger.warning("The job's timing was not reported: %s", error)
-
-    def _send(self, sample: Sample) -> None:
-        """At once if possible, since a worker process may exit without running its exit handlers."""
-        if time.monotonic() >= self._resting_until:
-            try:
-                self._transport.call(
-                    "POST", "/v2/samples", Receipt, body=sample_fields(sample), at_once_within=QUICK_SECONDS
-                )
-            except Unavailable:
-                self._resting_until = time.monotonic() + REST_SECONDS
-            else:
-                return
-        self.reporter.add(sample)
+            yield
+        finally:
+            watcher.cancel()
 
 
-def _covers(known: Workload, job: Workload) -> bool:
-    larger = known.sizes | {"max_new_tokens": output_length(known, math.inf)}
-    asked = job.sizes | {"max_new_tokens": output_length(job, math.inf)}
-    return all(size <= larger.get(name, 0) for name, size in asked.items())
+def _started(
+    model: Model, workload: Workload, gpu: Gpu, worker: str | None, conditions: Conditions | None
+) -> Stopwatch | None:
+    try:
+        question = Question(checked_model(model), workload, gpu, None, worker, conditions or UNKNOWN)
+        return Stopwatch(question, question.worker)
+    except InvalidInput as error:
+        logger.warning("The job goes on, but is not timed: %s", error)
+        return None

@@ -1,82 +1,148 @@
-"""One call over HTTP, with its timeout and retries."""
+"""Sending calls over HTTP, with timeouts and retries, from a thread or from an event loop."""
 
+import asyncio
 import os
-import random
-import time
-from collections.abc import Mapping
-from typing import Any
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import httpx
-import msgspec
+import tenacity
 
-from tasktime.domain.errors import Conflict, InvalidInput, NotFound, Unavailable
+from tasktime.client.address import Address
+from tasktime.client.call import PAGE_SIZE, Call, NotNow
 
-DEFAULT_URL = "http://127.0.0.1:8765"
-_FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 5.0
+T = TypeVar("T")
+
+LONGEST_RETRY_AFTER_SECONDS = 60.0
+"""Told to stay away for longer than this, a call fails at once."""
+_BACK_OFF = tenacity.wait_exponential(multiplier=0.25, max=5) + tenacity.wait_random(0, 0.5)
+_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)  # a waiting claim holds a connection
 
 
-class Transport:
-    def __init__(self, url: str | None, token: str | None, timeout_seconds: float, retries: int) -> None:
-        url = url or os.environ.get("TASKTIME_URL") or DEFAULT_URL
-        if not url.startswith(("http://", "https://")):
-            raise InvalidInput("url", f"must start with http:// or https://, as in {DEFAULT_URL}")
-        held = (os.environ.get(f"TASKTIME_{name}") for name in ("TOKEN", "WORKER_TOKEN", "READ_TOKEN"))
-        token = token or next(filter(None, held), None)
-        self._url, self._headers = url, {"Authorization": f"Bearer {token}"} if token else {}
-        self._timeout_seconds, self._retries = timeout_seconds, retries
-        self._http, self._process = self._connect(), os.getpid()
+class _Transport:
+    def __init__(self, address: Address, timeout_seconds: float = 10.0, retries: int = 0) -> None:
+        self._address, self._timeout_seconds = address, timeout_seconds
+        self._http_options: dict[str, Any] = {"base_url": address.url, "headers": address.headers, "limits": _LIMITS}
+        self._retrying: dict[str, Any] = {
+            "retry": tenacity.retry_if_exception(_is_worth_retrying),
+            "stop": tenacity.stop_after_attempt(1 + retries),
+            "wait": _pause,
+            "reraise": True,
+        }
+
+    @contextmanager
+    def _naming_the_service(self) -> Iterator[None]:
+        where = f"tasktime at {self._address}"
+        try:
+            yield
+        except NotNow as error:
+            raise NotNow(f"{where}: {error}", error.retry_after_seconds) from None
+        except (httpx.RequestError, TimeoutError) as error:
+            raise NotNow(f"{where}: {str(error) or 'no answer came in time'}") from error
+
+
+class Transport(_Transport):
+    """It may be shared between threads, and survives a fork."""
+
+    _http: httpx.Client | None = None
+    _process: int | None = None
+
+    def send(self, call: Call[T]) -> T:
+        if not call.paged:
+            return call.answer(self._retried(call))
+        found: list[Any] = []
+        while True:
+            found += (page := self._retried(call.page(len(found))))
+            if len(page) < PAGE_SIZE:
+                return call.answer(found)
+
+    def send_within(self, seconds: float, call: Call[T]) -> T:
+        """One attempt. It runs in a thread, since a socket's timeout covers no name lookup and no slow trickle."""
+        http, outcome = self._connection(), Future[T]()
+
+        def attempt() -> None:
+            try:
+                outcome.set_result(call.answer(call.data(http.send(call.request(http, seconds)))))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=attempt, name="tasktime-call", daemon=True).start()
+        with self._naming_the_service():
+            return outcome.result(seconds)
 
     def close(self) -> None:
-        self._http.close()
+        http, self._http = self._http, None
+        if http and self._process == os.getpid():
+            http.close()
 
-    def call(
-        self,
-        method: str,
-        path: str,
-        shape: Any,
-        *,
-        body: object = None,
-        query: Mapping[str, Any] | None = None,
-        at_once_within: float | None = None,
-    ) -> Any:
-        """The answer's `data` in that shape. Every call is safe to repeat, so all are retried.
+    def _retried(self, call: Call[Any]) -> Any:
+        return tenacity.Retrying(**self._retrying)(self._attempt, call)
 
-        `at_once_within` makes a single attempt with that timeout.
-        """
-        if self._process != os.getpid():  # a forked worker must not share its parent's connections
-            self._http, self._process = self._connect(), os.getpid()
-        content = body if isinstance(body, bytes | None) else msgspec.json.encode(body)
-        headers = {"Content-Type": "application/octet-stream" if content is body else "application/json"}
-        params = {name: value for name, value in (query or {}).items() if value is not None}
-        retries_left, wait = 0 if at_once_within else self._retries, _FIRST_WAIT_SECONDS
+    def _attempt(self, call: Call[Any]) -> Any:
+        http = self._connection()
+        with self._naming_the_service():
+            return call.data(http.send(call.request(http, self._timeout_seconds)))
+
+    def _connection(self) -> httpx.Client:
+        if self._http is None or self._process != os.getpid():  # a forked child must not use its parent's sockets
+            self._http, self._process = httpx.Client(**self._http_options), os.getpid()
+        return self._http
+
+
+class AsyncTransport(_Transport):
+    """It may be used from several event loops. Each has its own connections."""
+
+    def __init__(self, address: Address, timeout_seconds: float = 10.0, retries: int = 0) -> None:
+        super().__init__(address, timeout_seconds, retries)
+        self._connections: dict[asyncio.AbstractEventLoop, asyncio.Task[httpx.AsyncClient]] = {}
+
+    async def send(self, call: Call[T]) -> T:
+        if not call.paged:
+            return call.answer(await self._retried(call))
+        found: list[Any] = []
         while True:
-            try:
-                timeout = at_once_within or self._timeout_seconds
-                response = self._http.request(
-                    method, path, content=content, params=params, headers=headers, timeout=timeout
-                )
-                return _data(response, shape)
-            except (httpx.RequestError, Unavailable) as error:
-                if not retries_left:
-                    raise Unavailable(f"tasktime at {self._http.base_url.netloc.decode()}: {error}") from error
-            time.sleep(wait * random.uniform(1, 1.5))
-            retries_left, wait = retries_left - 1, min(2 * wait, _LONGEST_WAIT_SECONDS)
+            found += (page := await self._retried(call.page(len(found))))
+            if len(page) < PAGE_SIZE:
+                return call.answer(found)
 
-    def _connect(self) -> httpx.Client:
-        return httpx.Client(base_url=self._url, headers=self._headers)
+    async def send_within(self, seconds: float, call: Call[T]) -> T:
+        """One attempt."""
+        http = await self._connection()
+        with self._naming_the_service():
+            async with asyncio.timeout(seconds):
+                return call.answer(call.data(await http.send(call.request(http, seconds))))
+
+    async def close(self) -> None:
+        if connecting := self._connections.pop(asyncio.get_running_loop(), None):
+            await (await connecting).aclose()
+
+    async def _retried(self, call: Call[Any]) -> Any:
+        return await tenacity.AsyncRetrying(**self._retrying)(self._attempt, call)
+
+    async def _attempt(self, call: Call[Any]) -> Any:
+        http = await self._connection()
+        with self._naming_the_service():
+            return call.data(await http.send(call.request(http, self._timeout_seconds)))
+
+    async def _connection(self) -> httpx.AsyncClient:
+        loop = asyncio.get_running_loop()
+        if loop not in self._connections:
+            for other in list(self._connections):
+                if other.is_closed():
+                    self._connections.pop(other, None)
+            # Making a client reads the trusted certificates from disk.
+            self._connections[loop] = loop.create_task(asyncio.to_thread(httpx.AsyncClient, **self._http_options))
+        return await asyncio.shield(self._connections[loop])
 
 
-def _data(response: httpx.Response, shape: Any) -> Any:
-    status = response.status_code
-    try:
-        data = msgspec.json.decode(response.content)["data"]
-        if response.is_success:
-            return msgspec.convert(data, shape, strict=False)
-        field_name, message = data["field_name"], data["message"]
-    except (msgspec.DecodeError, LookupError, TypeError):
-        raise Unavailable(f"it answered {status}, and not in tasktime's form") from None
-    if status >= 500 or status == 429:
-        raise Unavailable(message)
-    if status in (401, 403):
-        raise PermissionError(message)
-    raise {404: NotFound(message), 409: Conflict(message)}.get(status) or InvalidInput(field_name, message)
+def _is_worth_retrying(error: BaseException) -> bool:
+    return isinstance(error, NotNow) and error.retry_after_seconds <= LONGEST_RETRY_AFTER_SECONDS
+
+
+def _pause(state: tenacity.RetryCallState) -> float:
+    """From 0.25 s, doubling up to 5 s, and never less than the service asked for."""
+    error = state.outcome and state.outcome.exception()
+    return max(_BACK_OFF(state), error.retry_after_seconds if isinstance(error, NotNow) else 0.0)

@@ -1,0 +1,149 @@
+"""One call to a model, from its start to its sample. Nothing here does I/O."""
+
+import math
+import os
+import time
+import uuid
+from dataclasses import dataclass
+
+from msgspec.structs import asdict, replace
+
+from tasktime.domain.answers import Deadline
+from tasktime.domain.conditions import UNKNOWN, Conditions
+from tasktime.domain.identity import Model, as_executed, checked_gpu
+from tasktime.domain.question import Question
+from tasktime.domain.sample import Sample
+from tasktime.domain.workload import with_output
+from tasktime.estimation.traffic import Traffic
+
+_traffic = Traffic()
+"""Every client and callback of this process counts its calls here."""
+
+
+def _forget_the_parents_calls() -> None:
+    global _traffic
+    _traffic = Traffic()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_calls)
+
+
+def preview(server: str, model: Model) -> Conditions:
+    """What a call would meet on that server now, as far as this process can see."""
+    return _traffic.preview(server, model, at=time.monotonic())
+
+
+def is_timeout(error: BaseException) -> bool:
+    """Every library has its own class for this, and they share only a word."""
+    names = [kind.__name__.lower() for kind in type(error).__mro__]
+    return any("timeout" in name or "timelimit" in name for name in names)
+
+
+@dataclass
+class TimedRun:
+    """Pass `timeout_seconds` to your inference call, and afterwards set what its reply tells you.
+
+    An LLM call teaches nothing without `completion_tokens`. The others are optional.
+    """
+
+    timeout_seconds: float
+    deadline: Deadline | None
+    """`None` where the service did not answer and `timeout_seconds` is a fallback."""
+    completion_tokens: int | None = None
+    execution_dtype: str | None = None
+    cached_tokens: int | None = None
+    """The part of the input that the server took from its cache."""
+    load_seconds: float | None = None
+    """The part of the call that went on loading the model."""
+    wait_seconds: float | None = None
+    """The part of the call that went on waiting inside the server."""
+    conditions: Conditions = UNKNOWN
+    """Those that the deadline was asked for."""
+
+
+class Stopwatch:
+    """Counts a call as load on `server` from now until `stop`. With no server, its conditions are only those stated."""
+
+    def __init__(self, stated: Question, server: str | None) -> None:
+        self._stated, self._gpu, self._traffic = stated, checked_gpu(stated.gpu), _traffic
+        self._began = time.monotonic()
+        self._ended: float | None = None
+        self._counted, self._seen = None, UNKNOWN
+        if server:
+            self._counted = self._traffic.start(server, stated.model, stated.workload, at=self._began)
+            self._seen = self._counted.conditions
+        self.run = TimedRun(math.inf, None)
+        self._timeout_seconds: float | None = None
+        self._estimated_seconds: float | None = None
+
+    @property
+    def question(self) -> Question:
+        """The job with its conditions: those of its start, until `catch_up` or `stop` has seen more."""
+        return replace(self._stated, conditions=combined(self._stated.conditions, self._seen))
+
+    @property
+    def seconds(self) -> float:
+        return (self._ended or time.monotonic()) - self._began
+
+    def told(self, run: TimedRun) -> None:
+        """Note what the call was told, for live scores. Its time counts from here: the asking was no part of it."""
+        self.run, self._timeout_seconds = run, run.timeout_seconds
+        self._estimated_seconds = run.deadline.predicted_seconds if run.deadline else None
+        self.restart()
+
+    def extend(self, later: TimedRun) -> None:
+        """Take a later deadline. The estimate that is scored stays the one given beforehand."""
+        self.run.timeout_seconds = self._timeout_seconds = later.timeout_seconds
+        self.run.deadline, self.run.conditions = later.deadline, later.conditions
+
+    def seconds_until(self, unix_time: float) -> float:
+        return time.monotonic() - self._began - (time.time() - unix_time)
+
+    def restart(self, seconds_ago: float = 0.0) -> None:
+        self._began = time.monotonic() - seconds_ago
+
+    def catch_up(self) -> None:
+        if self._counted:
+            self._seen = self._traffic.so_far(self._counted, at=time.monotonic())
+
+    def stop(self, after_seconds: float | None = None) -> None:
+        """Only the first stop counts. `after_seconds` is the call's length, where that is known better elsewhere."""
+        if self._ended is None:
+            now = time.monotonic()
+            self._ended = now if after_seconds is None else self._began + after_seconds
+            if self._counted:
+                self._seen = self._traffic.finish(self._counted, at=min(self._ended, now))
+
+    def sample(self, *, timed_out: bool, source: str | None = None) -> Sample:
+        """Raises `InvalidInput` if what was set on the run is incomplete or impossible."""
+        self.stop()
+        asked, run = self.question, self.run
+        workload, conditions = asked.workload, asked.conditions
+        if not timed_out and run.completion_tokens is not None:
+            workload = with_output(workload, run.completion_tokens)
+        if run.cached_tokens is not None:
+            conditions = replace(conditions, cached_tokens=run.cached_tokens)
+        return Sample(
+            model=as_executed(asked.model, run.execution_dtype),
+            workload=workload,
+            gpu=self._gpu,
+            duration_seconds=self.seconds,
+            load_seconds=run.load_seconds,
+            wait_seconds=run.wait_seconds,
+            estimated_seconds=self._estimated_seconds,
+            timeout_seconds=self._timeout_seconds,
+            timed_out=timed_out,
+            conditions=conditions,
+            worker=asked.worker,
+            started_at=round(time.time() - (time.monotonic() - self._began), 6),
+            sample_id=uuid.uuid4().hex,
+            source=source,
+        )
+
+
+def combined(stated: Conditions, seen: Conditions) -> Conditions:
+    """What is stated wins. A caller who states the load knows of calls that this process cannot see."""
+    if stated.in_flight is not None or stated.mean_in_flight is not None:
+        return stated
+    return replace(seen, **{name: value for name, value in asdict(stated).items() if value is not None})

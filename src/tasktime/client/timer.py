@@ -1,0 +1,105 @@
+"""Calling the service on behalf of a job, which it must never break or hold for long."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from tasktime.client.address import Address
+from tasktime.client.call import Call, NotNow
+from tasktime.client.known_deadlines import KnownDeadlines
+from tasktime.client.reporter import Reporter, report_call
+from tasktime.client.stopwatch import TimedRun
+from tasktime.client.transport import LONGEST_RETRY_AFTER_SECONDS, AsyncTransport, Transport
+from tasktime.codec.flat import job_fields
+from tasktime.domain.answers import Deadline
+from tasktime.domain.question import Question
+from tasktime.domain.sample import Sample
+
+T = TypeVar("T")
+
+QUICK_SECONDS = 1.0
+"""The longest that one call to the service may delay a job."""
+REST_SECONDS = 5.0
+"""After a failure, the service is left alone for this long, or for as long as it asked."""
+
+logger = logging.getLogger("tasktime.client")
+
+
+class Timer:
+    """Each method makes one quick attempt and raises nothing. Each has a twin for an event loop."""
+
+    def __init__(self, address: Address, max_timeout_seconds: float) -> None:
+        self.reporter, self.max_timeout_seconds = Reporter(address), max_timeout_seconds
+        self._transport, self._async_transport = Transport(address), AsyncTransport(address)
+        self._known = KnownDeadlines()
+        self._resting_until = 0.0
+
+    @property
+    def is_resting(self) -> bool:
+        return time.monotonic() < self._resting_until
+
+    def ask(self, call: Call[T]) -> T | None:
+        if not self.is_resting:
+            with self._forgiving():
+                return self._transport.send_within(QUICK_SECONDS, call)
+        return None
+
+    async def ask_async(self, call: Call[T]) -> T | None:
+        if not self.is_resting:
+            with self._forgiving():
+                return await self._async_transport.send_within(QUICK_SECONDS, call)
+        return None
+
+    def grant(self, question: Question) -> TimedRun:
+        """A run with the job's deadline, or with a safe timeout if the service gives none."""
+        return self._run(question, self.ask(_deadline_call(question)))
+
+    async def grant_async(self, question: Question) -> TimedRun:
+        return self._run(question, await self.ask_async(_deadline_call(question)))
+
+    def report(self, sample: Sample) -> None:
+        """At once if possible, since a worker process may exit without running its exit handlers."""
+        if not self.ask(report_call([sample])):
+            self.reporter.add(sample)
+
+    async def report_async(self, sample: Sample) -> None:
+        receipt = None
+        try:
+            receipt = await self.ask_async(report_call([sample]))
+        finally:  # the caller may be cancelled meanwhile
+            if not receipt:
+                self.reporter.add(sample)
+
+    def close(self) -> None:
+        self.reporter.close()
+        self._transport.close()
+
+    async def close_async(self) -> None:
+        await asyncio.to_thread(self.close)
+        await self._async_transport.close()
+
+    @contextmanager
+    def _forgiving(self) -> Iterator[None]:
+        try:
+            yield
+        except NotNow as error:
+            if not self.is_resting:
+                logger.warning("Jobs go on without the service for now: %s", error)
+            rest_seconds = min(max(REST_SECONDS, error.retry_after_seconds), LONGEST_RETRY_AFTER_SECONDS)
+            self._resting_until = time.monotonic() + rest_seconds
+        except Exception as error:  # a refusal is about this job alone
+            logger.warning("The job goes on, but the service refused a call about it: %s", error)
+
+    def _run(self, question: Question, deadline: Deadline | None) -> TimedRun:
+        if deadline:
+            self._known.remember(question, deadline.timeout_seconds)
+            return TimedRun(deadline.timeout_seconds, deadline, conditions=question.conditions)
+        timeout_seconds = self._known.safe_for(question) or self.max_timeout_seconds
+        return TimedRun(timeout_seconds, None, conditions=question.conditions)
+
+
+def _deadline_call(question: Question) -> Call[Deadline]:
+    return Call("POST", "/v2/deadlines", Deadline, job_fields(question))

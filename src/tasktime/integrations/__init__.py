@@ -1,0 +1,1 @@
+"""tasktime inside other programs. Each integration needs the extra of its own name."""

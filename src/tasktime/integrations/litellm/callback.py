@@ -1,0 +1,194 @@
+"""`TasktimeCallback`: LiteLLM's hooks."""
+
+import asyncio
+import os
+import weakref
+from typing import Any
+
+from litellm.integrations.custom_logger import CustomLogger
+
+from tasktime import config
+from tasktime.client import estimator_verbs
+from tasktime.client.address import Address
+from tasktime.client.call import Call
+from tasktime.client.stopwatch import Stopwatch, TimedRun, preview
+from tasktime.client.timer import Timer
+from tasktime.codec.flat import gpu_fields
+from tasktime.domain.answers import Deadline
+from tasktime.domain.conditions import Conditions
+from tasktime.domain.identity import Gpu
+from tasktime.domain.question import Question
+from tasktime.integrations.complaints import Complaints
+from tasktime.integrations.litellm.attempts import Attempt, Attempts, Details
+from tasktime.integrations.litellm.outcomes import SOURCE, Outcomes
+from tasktime.integrations.litellm.requests import Arguments, model_of, own_timeout, workload_of
+from tasktime.integrations.litellm.routing import Routing
+from tasktime.integrations.litellm.servers import Server, Servers
+from tasktime.settings import Settings, task_types_of
+from tasktime.sources.defaults import Defaults
+
+_ASYNC_CALLS = ("acompletion", "atext_completion", "aresponses", "anthropic_messages")
+_SYNC_CALLS = ("completion", "text_completion", "responses")
+_VARIABLES = ("TASKTIME_CONFIG", "TASKTIME_ENDPOINTS", "TASKTIME_TOKEN", "TASKTIME_URL")
+"""The others are the service's, and a mistake in one must not stop the proxy."""
+
+
+class TasktimeCallback(CustomLogger):
+    """Reports each LiteLLM call from a background thread, and never raises into one.
+
+        litellm.callbacks = [TasktimeCallback(gpu=Gpu("RTX 4090", vram=24))]
+
+    `gpu` and `worker` stand behind every server that the `endpoints` setting does not list. With `set_timeouts`, a
+    call gets our deadline as its timeout unless its own is shorter. With `route`, it goes to the deployment that
+    will finish it first. Both act on asynchronous calls, as all through the proxy are.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        gpu: Gpu | None = None,
+        worker: str | None = None,
+        set_timeouts: bool = False,
+        route: bool = False,
+    ) -> None:
+        super().__init__()
+        options = config.load({}, {name: os.environ[name] for name in _VARIABLES if name in os.environ}).options
+        self._timer = Timer(Address.of(url or options.url, token or options.token), Settings().max_timeout_seconds)
+        given = gpu_fields(gpu) | {"worker": worker, "source": SOURCE}
+        defaults = Defaults(given, options.endpoints, task_types_of(Settings()), "gpu=")
+        self._servers = Servers(defaults, named_by_address=route)
+        self._routing, self._attempts = Routing(self._timer, self._servers), Attempts()
+        self._set_timeouts, self._route = set_timeouts, route
+        self._complaints = Complaints()
+        self._outcomes = Outcomes(self._attempts, defaults, self._timer.reporter, self._routing, self._complaints)
+
+    def timeout_for(self, **call: Any) -> float | None:
+        """The timeout for a synchronous call with these arguments: our deadline or its own, whichever is shorter.
+
+        It is the call's own where the service does not answer within a second, or the GPU is unknown. A call
+        with no `max_tokens` gets time for the longest likely output, or `max_timeout_seconds` until that is known.
+        """
+        timeout: float | None = call.get("timeout")
+        with self._complaints.forgiving("No timeout was set"):
+            if server := self._servers.behind(call):
+                self._attempts.sweep()
+                question = _question(call, server)
+                conditions = preview(server.name, question.model) if server.name else None
+                if deadline := self._timer.ask(_deadline_call(question, server, conditions)):
+                    timeout = _shorter(call, deadline)
+        return timeout
+
+    def close(self) -> None:
+        """Send what is waiting. This also happens when the process exits."""
+        self._timer.close()
+
+    async def async_filter_deployments(
+        self,
+        model: str,
+        healthy_deployments: Any,
+        messages: Any,
+        request_kwargs: Any = None,
+        parent_otel_span: Any = None,
+    ) -> Any:
+        with self._complaints.forgiving("A call was left to LiteLLM's own routing"):
+            arguments = {**(request_kwargs or {}), "messages": messages}
+            if self._route and not arguments.get("previous_response_id"):  # only one server has that response
+                self._attempts.sweep()
+                return await self._routing.narrow(model, healthy_deployments, workload_of(arguments))
+        return healthy_deployments
+
+    async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> dict[str, Any] | None:
+        with self._complaints.forgiving("No timeout was set"):
+            self._routing.release()
+            logging_object, name = kwargs["litellm_logging_obj"], getattr(call_type, "value", call_type)
+            details = logging_object.model_call_details
+            outer = self._attempts.get(details)
+            if name not in _ASYNC_CALLS or (outer and outer.call_type != name):
+                return None  # LiteLLM may serve one kind of call by making another inside it
+            if attempt := self._begin(details, kwargs, name):
+                attempt.task, attempt.logging_object = asyncio.current_task(), weakref.ref(logging_object)
+                return await self._with_deadline(kwargs, attempt) if self._set_timeouts else None
+        return None
+
+    def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
+        """The request leaves now. No hook's wait up to here, ours or another's, was the server's work."""
+        with self._complaints.forgiving("A call's load was not counted"):
+            if attempt := self._attempts.get(kwargs):
+                attempt.stopwatch.restart()
+            elif kwargs.get("call_type") in _SYNC_CALLS:
+                arguments = (
+                    kwargs["litellm_params"] | kwargs["optional_params"] | {"model": model, "messages": messages}
+                )
+                self._begin(kwargs, arguments, kwargs["call_type"])
+
+    async def async_post_call_success_deployment_hook(self, request_data: Any, response: Any, call_type: Any) -> None:
+        """The log's event comes later, perhaps after the caller's next request."""
+        with self._complaints.forgiving("A call's end was not noted"):
+            if attempt := self._attempts.get(_details(request_data)):
+                attempt.stopwatch.stop()
+
+    async def async_post_call_failure_deployment_hook(
+        self, request_data: Any, exception: Exception, call_type: Any, fallback_depth: int | None = None
+    ) -> None:
+        """This tells of every failed attempt, where the log tells only of a request's first."""
+        self._outcomes.attempt_failed(_details(request_data), exception)
+
+    def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        self._outcomes.logged(kwargs, end_time, None)
+
+    def log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        self._outcomes.logged(kwargs, end_time, kwargs.get("exception"))
+
+    async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        self.log_success_event(kwargs, response_obj, start_time, end_time)
+
+    async def async_log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
+        self.log_failure_event(kwargs, response_obj, start_time, end_time)
+
+    def _begin(self, details: Details, arguments: Arguments, call_type: str) -> Attempt | None:
+        self._attempts.forget(details)
+        self._attempts.sweep()
+        server = self._servers.behind(arguments)
+        if server is None:
+            return None
+        stopwatch = Stopwatch(_question(arguments, server), server.name)
+        attempt = Attempt(stopwatch, server, call_type, own_timeout(arguments))
+        self._attempts.add(details, attempt)
+        return attempt
+
+    async def _with_deadline(self, arguments: dict[str, Any], attempt: Attempt) -> dict[str, Any] | None:
+        question = attempt.stopwatch.question
+        deadline = await self._timer.ask_async(_deadline_call(question, attempt.server, question.conditions))
+        if deadline is None:
+            attempt.stopwatch.restart()
+            return None
+        attempt.stopwatch.told(TimedRun(deadline.timeout_seconds, deadline))
+        timeout = _shorter(arguments, deadline)
+        attempt.timeout_seconds = own_timeout({"timeout": timeout})
+        # OpenAI's SDK would try twice more, unseen, and hold the caller for three deadlines.
+        retries = arguments.get("max_retries") or 0
+        return arguments | {"timeout": timeout, "max_retries": retries}
+
+
+def _details(arguments: Arguments) -> Details:
+    return getattr(arguments.get("litellm_logging_obj"), "model_call_details", {})
+
+
+def _question(arguments: Arguments, server: Server) -> Question:
+    return Question(model_of(arguments["model"]), workload_of(arguments), server.gpu, None, server.worker)
+
+
+def _deadline_call(question: Question, server: Server, conditions: Conditions | None) -> Call[Deadline]:
+    return estimator_verbs.deadline(
+        question.model, question.workload, gpu=server.gpu, worker=server.worker, conditions=conditions
+    )
+
+
+def _shorter(arguments: Arguments, deadline: Deadline) -> Any:
+    """A timeout that is no number, such as an `httpx.Timeout`, stands."""
+    own = arguments.get("timeout")
+    if not isinstance(own, int | float | None):
+        return own
+    return min(deadline.timeout_seconds, own or deadline.timeout_seconds)

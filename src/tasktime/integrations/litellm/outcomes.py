@@ -1,0 +1,79 @@
+"""Turning the end of a LiteLLM call into a sample."""
+
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from tasktime.client.reporter import Reporter
+from tasktime.client.stopwatch import is_timeout
+from tasktime.domain.sample import Sample
+from tasktime.domain.workload import output_of
+from tasktime.integrations.complaints import Complaints
+from tasktime.integrations.litellm.attempts import Attempt, Attempts, Details, caller_left
+from tasktime.integrations.litellm.routing import Routing
+from tasktime.sources.defaults import Defaults
+from tasktime.sources.formats import litellm as payloads
+from tasktime.sources.rows import Row
+
+SOURCE = "litellm"
+_BAD_REQUESTS = (400, 413, 422)
+_NOT_REPORTED = "A call was not reported"
+
+
+class Outcomes:
+    """LiteLLM may tell of one end several times, and from several threads. Whoever takes the attempt reports it."""
+
+    def __init__(
+        self, attempts: Attempts, defaults: Defaults, reporter: Reporter, routing: Routing, complaints: Complaints
+    ) -> None:
+        self._attempts, self._defaults, self._reporter = attempts, defaults, reporter
+        self._routing, self._complaints = routing, complaints
+
+    def attempt_failed(self, details: Details, error: BaseException) -> None:
+        with self._complaints.forgiving(_NOT_REPORTED):
+            if attempt := self._attempts.pop(details):
+                self._failed(attempt, error, streamed=False)
+
+    def logged(self, details: Details, end_time: datetime, error: BaseException | None) -> None:
+        with self._complaints.forgiving(_NOT_REPORTED):
+            if attempt := self._attempts.get(details):
+                seconds = attempt.stopwatch.seconds_until(end_time.timestamp())
+                if seconds > 0 and self._attempts.pop(details):  # else this is late news of an earlier attempt
+                    attempt.stopwatch.stop(seconds)
+                    self._ended(attempt, details, error)
+            elif not self._attempts.has_followed(details) and (sample := self._read(details)):
+                self._reporter.add(sample)
+
+    def _ended(self, attempt: Attempt, details: Details, error: BaseException | None) -> None:
+        if caller_left(details):  # LiteLLM logs it as a success, and guesses its tokens
+            return
+        if error:
+            self._failed(attempt, error, streamed=bool(details.get("stream")))
+        elif read := self._read(details):
+            self._succeeded(attempt, read)
+
+    def _succeeded(self, attempt: Attempt, read: Sample) -> None:
+        """The log knows the tokens, and the stopwatch knows the time and the load."""
+        run = attempt.stopwatch.run
+        run.completion_tokens, run.cached_tokens = output_of(read.workload)[0], read.conditions.cached_tokens
+        sample = attempt.stopwatch.sample(timed_out=False, source=SOURCE)
+        self._reporter.add(replace(sample, workload=read.workload, sample_id=read.sample_id or sample.sample_id))
+
+    def _failed(self, attempt: Attempt, error: BaseException, *, streamed: bool) -> None:
+        attempt.stopwatch.stop()
+        if attempt.server.worker and getattr(error, "status_code", None) not in _BAD_REQUESTS:
+            self._routing.note_failure(attempt.server.worker)
+        if is_timeout(error) or is_timeout(getattr(error, "original_exception", None) or error):
+            sample = attempt.stopwatch.sample(timed_out=True, source=SOURCE)
+            if attempt.timeout_seconds and not streamed:  # any longer was spent on retries inside an SDK
+                sample = replace(sample, duration_seconds=min(sample.duration_seconds, attempt.timeout_seconds))
+            self._reporter.add(sample)
+
+    def _read(self, details: Details) -> Sample | None:
+        for item in payloads.read([(0, details["standard_logging_object"])]):
+            result = self._defaults.sample(item) if isinstance(item, Row) else item
+            if isinstance(result, Sample):
+                return result
+            if result.bad:
+                self._complaints.make(f"{_NOT_REPORTED}: {result.reason}")
+        return None
