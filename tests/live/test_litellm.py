@@ -1,17 +1,36 @@
-"""The callback inside the real LiteLLM, calling a real Ollama."""
+"""The callback inside the real LiteLLM: its SDK calling a real Ollama, and its proxy calling stand-in servers."""
 
 import asyncio
 import csv
+import gc
 import importlib.util
 import io
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pytest
 
-from tasktime import Gpu
+from tasktime import Gpu, LlmWorkload, Model
+from tasktime.client import Client, stopwatch
+from tests.client.batching_server import CACHED_TOKENS, BatchingServer
+from tests.client.gateway import Gateway
+from tests.client.litellm_proxy import Proxy, deployment
 from tests.support.environment import eventually, free_port, missing
+from tests.support.server import Server
 
 pytestmark = [pytest.mark.live, pytest.mark.xdist_group("ollama")]
 GPU = Gpu("CPU", 24)
+DEADLINE = 2
+HELLO = [{"role": "user", "content": "Hello"}]
+ROUTES = {
+    "chat/completions": lambda tokens: {"messages": HELLO, "max_tokens": tokens},
+    "completions": lambda tokens: {"prompt": "Hello", "max_tokens": tokens},
+    "responses": lambda tokens: {"input": "Hello", "max_output_tokens": tokens},
+    "messages": lambda tokens: {"messages": HELLO, "max_tokens": tokens},
+}
 
 
 @pytest.fixture
@@ -25,12 +44,6 @@ def litellm(monkeypatch):
     litellm.logging_callback_manager._reset_all_callbacks()
 
 
-@pytest.fixture
-def call(ollama):
-    messages = [{"role": "user", "content": "Tell a very long story about a swordfish."}]
-    return {"model": "ollama_chat/smollm2-135m", "api_base": ollama, "messages": messages, "max_tokens": 8}
-
-
 def install(litellm, url, **options):
     from tasktime.client.litellm import TasktimeCallback
 
@@ -38,48 +51,257 @@ def install(litellm, url, **options):
     return callback
 
 
-def test_each_kind_of_call_is_reported_once_with_its_tokens_and_without_its_prompt(litellm, call, serve, tasktime):
-    server = serve()
-    install(litellm, server.url)
-    usage = litellm.completion(**call).usage
-    list(litellm.completion(**call, stream=True))
-    router = litellm.Router(
-        model_list=[{"model_name": "alias", "litellm_params": {k: call[k] for k in ("model", "api_base")}}]
-    )
-
-    async def asynchronously():
-        await router.acompletion(model="alias", messages=call["messages"], max_tokens=8)
-        await asyncio.to_thread(eventually, lambda: server.learned() == 3)
-
-    asyncio.run(asynchronously())
-    exported = tasktime("export").out
-    rows = list(csv.DictReader(io.StringIO(exported)))
-    assert {(row["model"], row["input_tokens"], row["max_new_tokens"]) for row in rows} == {
-        ("smollm2-135m", str(usage.prompt_tokens), "8")
-    }
-    assert len(rows) == 3 and "swordfish" not in exported
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    """Its every deadline is `DEADLINE`."""
+    limits = {"min_timeout_seconds": DEADLINE, "max_timeout_seconds": DEADLINE}
+    with closing(Server(tmp_path_factory.mktemp("service"), **limits)) as running:
+        yield running
 
 
-def test_our_deadline_becomes_the_timeout_and_the_timeout_is_reported(litellm, call, serve):
-    server = serve(min_timeout_seconds=1, max_timeout_seconds=1)
-    install(litellm, server.url, set_timeouts=True)
-    long_prompt = [{"role": "user", "content": "river stone harbour " * 1200}]
+def address(server):
+    return f"127.0.0.1:{server.server_port}"
 
-    async def too_slow():
+
+def teach(service, model, *servers):
+    """Tell the service how fast these servers are."""
+    samples = [
+        {"task_type": "llm", "model": model, "gpu_name": "Stand-in", "gpu_vram": 24, "worker": address(server)}
+        | {"input_tokens": 20, "completion_tokens": tokens, "in_flight": others, "model_switched": False}
+        | {"duration_seconds": tokens * server.seconds_per_token * (1 + 0.35 * others)}
+        for others in (0, 3, 1, 9, 0, 6, 14)
+        for tokens in (5, 40, 20, 10)
+        for server in servers
+    ]
+    service.post("/v2/samples", samples)
+
+
+class TestWithOllama:
+    @pytest.fixture
+    def call(self, ollama):
+        messages = [{"role": "user", "content": "Tell a very long story about a swordfish."}]
+        return {"model": "ollama_chat/smollm2-135m", "api_base": ollama, "messages": messages, "max_tokens": 8}
+
+    def test_each_kind_of_call_is_reported_once_with_its_tokens_and_without_its_prompt(
+        self, litellm, call, serve, tasktime
+    ):
+        server = serve()
+        install(litellm, server.url)
+        usage = litellm.completion(**call).usage
+        list(litellm.completion(**call, stream=True))
+        router = litellm.Router(
+            model_list=[{"model_name": "alias", "litellm_params": {k: call[k] for k in ("model", "api_base")}}]
+        )
+
+        async def asynchronously():
+            await router.acompletion(model="alias", messages=call["messages"], max_tokens=8)
+            await asyncio.to_thread(eventually, lambda: server.learned() == 3)
+
+        asyncio.run(asynchronously())
+        exported = tasktime("export").out
+        rows = list(csv.DictReader(io.StringIO(exported)))
+        assert {(row["model"], row["input_tokens"], row["max_new_tokens"]) for row in rows} == {
+            ("smollm2-135m", str(usage.prompt_tokens), "8")
+        }
+        assert len(rows) == 3 and all(row["in_flight"] for row in rows) and "swordfish" not in exported
+
+    def test_our_deadline_becomes_the_timeout_and_the_timeout_is_reported(self, litellm, call, serve):
+        server = serve(min_timeout_seconds=1, max_timeout_seconds=1)
+        install(litellm, server.url, set_timeouts=True)
+        long_prompt = [{"role": "user", "content": "river stone harbour " * 1200}]
+
+        async def too_slow():
+            with pytest.raises(litellm.Timeout):
+                await litellm.acompletion(**call | {"model": "ollama_chat/smollm2-360m", "messages": long_prompt})
+            await asyncio.to_thread(eventually, lambda: [r["timeouts"] for r in server.get("/v2/records")] == [1])
+
+        asyncio.run(too_slow())
+
+
+class TestTheSdk:
+    @pytest.fixture
+    def gateway(self, service):
+        with closing(Gateway(service.url)) as running:
+            yield running
+
+    @pytest.fixture
+    def box(self):
+        with closing(BatchingServer(0.002)) as running:
+            yield running
+
+    @pytest.fixture
+    def call(self, box):
+        return {"model": "openai/sdk", "api_base": box.url, "api_key": "x", "messages": HELLO, "max_tokens": 8}
+
+    def test_a_call_without_max_tokens_gets_the_maximum_and_a_shorter_timeout_of_its_own_stands(
+        self, litellm, call, serve
+    ):
+        callback = install(litellm, serve().url)
+        assert 60 <= callback.timeout_for(**call) < 7200
+        assert callback.timeout_for(**call | {"max_tokens": None}) == 7200
+        assert callback.timeout_for(**call, timeout=5) == 5
+
+    def test_a_call_goes_through_while_the_service_is_down(self, litellm, call, monkeypatch):
+        monkeypatch.setenv("TASKTIME_REPORT_TOKEN", "the only token here")
+        callback = install(litellm, f"http://127.0.0.1:{free_port()}", set_timeouts=True, route=True)
+        assert asyncio.run(litellm.acompletion(**call)).usage.completion_tokens == 8
+        callback.close()
+
+    def test_a_direct_call_is_held_for_one_deadline_and_not_retried_inside_the_sdk(self, litellm, call, box, gateway):
+        install(litellm, gateway.url, set_timeouts=True)
         with pytest.raises(litellm.Timeout):
-            await litellm.acompletion(**call | {"model": "ollama_chat/smollm2-360m", "messages": long_prompt})
-        await asyncio.to_thread(eventually, lambda: [r["timeouts"] for r in server.get("/v2/records")] == [1])
+            asyncio.run(litellm.acompletion(**call | {"model": "openai/hung"}))
+        assert box.asked == ["hung"]
+        gateway.samples(1, status="timeout", duration_seconds=DEADLINE, timeout_seconds=DEADLINE)
 
-    asyncio.run(too_slow())
+    def test_retries_inside_the_sdk_are_not_learned_as_one_long_timeout(self, litellm, call, box, gateway):
+        install(litellm, gateway.url)
+        with pytest.raises(litellm.Timeout):
+            litellm.completion(**call | {"model": "openai/hung"}, timeout=0.3, max_retries=1)
+        assert box.asked == ["hung", "hung"]
+        gateway.samples(1, status="timeout", duration_seconds=0.3)
+
+    def test_timed_calls_count_as_load_and_calls_that_were_given_up_do_not(self, litellm, call, box, gateway):
+        install(litellm, gateway.url, worker=(worker := address(box)))
+
+        async def give_up():
+            hung = asyncio.create_task(litellm.acompletion(**call | {"model": "openai/hung"}))
+            await asyncio.to_thread(eventually, lambda: "hung" in box.asked)
+            assert stopwatch.preview(worker, Model("sdk")).in_flight == 1
+            hung.cancel()
+            await asyncio.wait([hung])
+
+        asyncio.run(give_up())
+        next(litellm.completion(**call | {"max_tokens": 500}, stream=True))
+        eventually(lambda: gc.collect() == 0)
+        with Client(gateway.url) as client, client.timed(Model("sdk"), LlmWorkload(), gpu=GPU, worker=worker):
+            litellm.completion(**call)
+        gateway.samples(1, in_flight=1, completion_tokens=8)
+
+    def test_a_router_spreads_a_burst_and_forgets_it_afterwards(self, litellm, gateway):
+        with closing(BatchingServer(0.01)) as one, closing(BatchingServer(0.01)) as two:
+            install(litellm, gateway.url, route=True)
+            router = litellm.Router(model_list=[deployment("pair", "openai/pair", box) for box in (one, two)])
+
+            async def burst(size):
+                await asyncio.gather(*(router.acompletion("pair", HELLO, max_tokens=30) for _ in range(size)))
+
+            for size in (1, 8, 1):  # the first call loads much of LiteLLM
+                asyncio.run(burst(size))
+        counted = [sum(c["in_flight"] for c in body["candidates"]) for body in gateway.bodies("/v2/rankings")]
+        assert counted[:4] == [0, 0, 1, 2] and counted[-1] == 0
+        assert min(len(one.asked), len(two.asked)) >= 2
 
 
-def test_a_call_without_max_tokens_gets_the_maximum_and_a_shorter_timeout_of_its_own_stands(litellm, call, serve):
-    callback = install(litellm, serve().url)
-    assert callback.timeout_for(**call) == 62
-    assert (callback.timeout_for(**call | {"max_tokens": None}), callback.timeout_for(**call, timeout=5)) == (7200, 5)
+class TestTheProxy:
+    @pytest.fixture(scope="class")
+    @classmethod
+    def rig(cls, service, tmp_path_factory):
+        """One proxy serves all of these tests, and each has models of its own."""
+        with ExitStack() as stack:
+            gateway = stack.enter_context(closing(Gateway(service.url)))
+            box, fast, slow = (stack.enter_context(closing(BatchingServer(s))) for s in (0.002, 0.004, 0.012))
+            streams = stack.enter_context(closing(BatchingServer(0.01)))
+            dead = SimpleNamespace(url=f"http://127.0.0.1:{free_port()}/v1")
+            plain = ["whole", "long", "waited", "hung", "hung-first", "hung-second", "third"]
+            deployments = [
+                *(deployment(name, f"openai/{name}", box) for name in plain),
+                deployment("left", "openai/left", streams),
+                *(deployment(name, f"openai/{name}", each) for name in ("pair", "away") for each in (fast, slow)),
+                deployment("ordered", "openai/pair", fast, order=2),
+                deployment("ordered", "openai/pair", fast, order=2, rpm=99),
+                deployment("ordered", "openai/ordered", slow, order=1),
+                *(deployment("half-dead", "openai/half-dead", each) for each in (dead, box)),
+            ]
+            teach(service, "pair", fast, slow)
+            fallbacks = [{"hung-first": ["hung-second", "third"]}]
+            proxy = Proxy(tmp_path_factory.mktemp("proxy"), gateway.url, deployments, fallbacks=fallbacks)
+            stack.callback(proxy.close)
 
+            def post(route, model, tokens=16, **body):
+                return proxy.http.post(f"/v1/{route}", json=ROUTES[route](tokens) | {"model": model} | body)
 
-def test_a_call_goes_through_while_the_service_is_down(litellm, call):
-    callback = install(litellm, f"http://127.0.0.1:{free_port()}", set_timeouts=True)
-    assert asyncio.run(litellm.acompletion(**call)).usage.completion_tokens > 0
-    callback.close()
+            for route in ROUTES:  # a route's first call loads more of LiteLLM, which may outlast a deadline
+                post(route, "long")
+            yield SimpleNamespace(gateway=gateway, proxy=proxy, post=post, box=box, fast=fast, slow=slow)
+
+    def test_every_route_is_reported_once_with_its_tokens_and_what_it_was_told(self, rig):
+        for route in ROUTES:
+            for stream in (False, True):
+                assert rig.post(route, "whole", stream=stream).status_code == 200
+        told = {"max_new_tokens": 16, "timeout_seconds": DEADLINE, "worker": address(rig.box)}
+        samples = rig.gateway.samples(8, model="whole", status="success", completion_tokens=16, **told)
+        assert all(sample["duration_seconds"] >= 16 * rig.box.seconds_per_token for sample in samples)
+        assert {sample["cached_tokens"] for sample in samples} == {CACHED_TOKENS}
+        assert "Hello" not in str(rig.gateway.seen) and "not reported" not in rig.proxy.log.read_text()
+
+    def test_every_route_gets_a_deadline_and_counts_as_load(self, rig):
+        with ThreadPoolExecutor() as pool:
+            replies = list(pool.map(lambda route: rig.post(route, "hung"), ROUTES))
+        assert [reply.status_code for reply in replies] == [408] * 4 and rig.box.asked.count("hung") == 4
+        samples = rig.gateway.samples(4, model="hung", status="timeout", duration_seconds=DEADLINE)
+        assert sorted(sample["in_flight"] for sample in samples) == [0, 1, 2, 3]
+
+    @pytest.mark.parametrize(
+        ("route", "field"), [("messages", "system"), ("responses", "instructions"), ("completions", "prompt")]
+    )
+    def test_all_of_the_input_counts_toward_the_deadline(self, rig, route, field):
+        assert rig.post(route, "long", **{field: "word " * 20_000}).status_code == 200
+        assert 25_000 < rig.gateway.bodies("/v2/deadlines")[-1]["input_tokens"] < 51_000
+
+    def test_each_attempt_of_a_fallback_is_reported(self, rig):
+        assert rig.post("chat/completions", "hung-first").status_code == 200
+        for model, status in [("hung-first", "timeout"), ("hung-second", "timeout"), ("third", "success")]:
+            rig.gateway.samples(1, model=model, status=status)
+
+    def test_a_stream_that_its_caller_leaves_teaches_nothing_and_stops_counting(self, rig):
+        for route, body in ROUTES.items():
+            request = body(60) | {"model": "left", "stream": True}
+            with rig.proxy.http.stream("POST", f"/v1/{route}", json=request) as reply:
+                assert len(list(zip(range(10), reply.iter_lines(), strict=False))) == 10
+
+        def is_alone():
+            assert rig.post("chat/completions", "left", 2).status_code == 200
+            return rig.gateway.bodies("/v2/deadlines")[-1]["in_flight"] == 0
+
+        eventually(is_alone, 10)
+        rig.post("chat/completions", "left", 90)  # it ends after any of the four would have
+        rig.gateway.samples(1, model="left", max_new_tokens=90)
+        rig.gateway.samples(0, model="left", max_new_tokens=60)
+
+    @pytest.mark.parametrize("route", ROUTES)
+    def test_the_wait_for_our_deadline_is_not_learned_as_work(self, rig, route):
+        rig.gateway.delay_seconds, tokens = 0.4, 20 + len(route)
+        began = time.monotonic()
+        rig.post(route, "waited", tokens)
+        whole, rig.gateway.delay_seconds = time.monotonic() - began, 0
+        (sample,) = rig.gateway.samples(1, model="waited", completion_tokens=tokens)
+        assert sample["duration_seconds"] <= whole - 0.4
+
+    def test_a_lone_request_goes_to_the_fast_server_and_a_burst_spreads(self, rig):
+        for route in ROUTES:
+            rig.post(route, "pair")
+        assert (rig.fast.asked.count("pair"), rig.slow.asked.count("pair")) == (4, 0)
+        with ThreadPoolExecutor(24) as pool:
+            list(pool.map(lambda _: rig.post("chat/completions", "pair", 40), range(24)))
+        assert rig.fast.asked.count("pair") - 4 > rig.slow.asked.count("pair") > 0
+
+    def test_litellms_own_rules_still_apply(self, rig):
+        assert rig.post("chat/completions", "ordered").status_code == 200
+        assert "ordered" in rig.slow.asked
+
+    def test_a_server_that_fails_is_passed_over(self, rig):
+        statuses = Counter(rig.post("chat/completions", "half-dead").status_code for _ in range(6))
+        assert statuses[200] >= 4
+
+    def test_litellm_chooses_while_the_service_is_away_and_the_timings_follow(self, rig):
+        rig.gateway.is_away = True
+        statuses = {rig.post("chat/completions", "away", 2).status_code for _ in range(24)}
+        rig.gateway.is_away = False
+        assert statuses == {200} and "away" in rig.fast.asked and "away" in rig.slow.asked
+        rig.gateway.samples(24, model="away")
+        eventually(
+            lambda: (
+                rig.post("completions", "long", 7) and rig.gateway.bodies("/v2/deadlines")[-1]["max_new_tokens"] == 7
+            )
+        )
