@@ -15,7 +15,8 @@ _LENGTHS = ("seed", "max_tokens", "max_completion_tokens", "max_output_tokens")
 class BatchingServer(ThreadingHTTPServer):
     """It writes a request's whole budget. Each token takes 35% longer for each other request that it holds.
 
-    A request's `seed` makes it stop after that many tokens. A model whose name starts with `hung` never answers.
+    A request's `seed` makes it stop after that many tokens. A model whose name starts with `hung` never answers, and
+    one named `stalled` falls silent in the middle of a stream.
     """
 
     request_queue_size = 256
@@ -60,7 +61,9 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             if body.get("stream"):
                 self._start("text/event-stream")
-                for event in answer.events(self.server.generate(count)):
+                for number, event in enumerate(answer.events(self.server.generate(count))):
+                    if body["model"] == "stalled" and number == 3:
+                        self.server.closing.wait()
                     self.wfile.write(f"data: {json.dumps(event)}\n\n".encode())
                 self.wfile.write(b"data: [DONE]\n\n")
             else:

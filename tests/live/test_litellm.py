@@ -207,6 +207,7 @@ class TestTheProxy:
             deployments = [
                 *(deployment(name, f"openai/{name}", box) for name in plain),
                 deployment("left", "openai/left", streams),
+                deployment("stalled", "openai/stalled", stack.enter_context(closing(BatchingServer(0.002)))),
                 *(deployment(name, f"openai/{name}", each) for name in ("pair", "away") for each in (fast, slow)),
                 deployment("ordered", "openai/pair", fast, order=2),
                 deployment("ordered", "openai/pair", fast, order=2, rpm=99),
@@ -268,6 +269,11 @@ class TestTheProxy:
         rig.post("chat/completions", "left", 90)  # it ends after any of the four would have
         rig.gateway.samples(1, model="left", max_new_tokens=90)
         rig.gateway.samples(0, model="left", max_new_tokens=60)
+
+    def test_a_stream_that_falls_silent_is_a_timeout(self, rig):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda route: rig.post(route, "stalled", stream=True), ROUTES))
+        assert [sample["status"] for sample in rig.gateway.samples(4, model="stalled")] == ["timeout"] * 4
 
     @pytest.mark.parametrize("route", ROUTES)
     def test_the_wait_for_our_deadline_is_not_learned_as_work(self, rig, route):

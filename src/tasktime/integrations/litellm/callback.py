@@ -96,7 +96,7 @@ class TasktimeCallback(CustomLogger):
             arguments = {**(request_kwargs or {}), "messages": messages}
             if self._route and not arguments.get("previous_response_id"):  # only one server has that response
                 self._attempts.sweep()
-                return await self._routing.narrow(model, healthy_deployments, workload_of(arguments))
+                return await self._routing.narrow(healthy_deployments, workload_of(arguments))
         return healthy_deployments
 
     async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> dict[str, Any] | None:

@@ -50,9 +50,9 @@ class Routing:
         self._timer, self._servers = timer, servers
         self._reservations: set[_Reservation] = set()
         self._failed_at: dict[str, float] = {}
-        self._turns: dict[str, tuple[asyncio.AbstractEventLoop, asyncio.Lock]] = {}
+        self._turns: dict[frozenset[str], tuple[asyncio.AbstractEventLoop, asyncio.Lock]] = {}
 
-    async def narrow(self, group: str, deployments: list[Deployment], workload: Workload) -> list[Deployment]:
+    async def narrow(self, deployments: list[Deployment], workload: Workload) -> list[Deployment]:
         """The best of each set of deployments that LiteLLM treats alike. All of them, if there is no answer in time."""
         self.release()
         alike = defaultdict[str, list[Deployment]](list)
@@ -60,7 +60,7 @@ class Routing:
             alike[_traits(deployment)].append(deployment)
         if len(alike) == len(deployments) or self._timer.is_resting:
             return deployments
-        turn = self._turn(group)
+        turn = self._turn(deployments)
         try:
             async with asyncio.timeout(QUICK_SECONDS):
                 await turn.acquire()
@@ -117,7 +117,9 @@ class Routing:
             return None
         return _Option(deployment, model_of(parameters["model"]), server.worker, server.gpu)
 
-    def _turn(self, group: str) -> asyncio.Lock:
+    def _turn(self, deployments: list[Deployment]) -> asyncio.Lock:
+        """Requests for the same servers take turns, whichever model they name."""
+        group = frozenset(str(deployment["litellm_params"].get("api_base")) for deployment in deployments)
         loop = asyncio.get_running_loop()
         if group not in self._turns or self._turns[group][0] is not loop:  # a lock works in one event loop only
             self._turns[group] = loop, asyncio.Lock()
