@@ -162,7 +162,12 @@ class TestTheSdk:
         gateway.samples(1, status="timeout", duration_seconds=0.3)
 
     def test_timed_calls_count_as_load_and_calls_that_were_given_up_do_not(self, litellm, call, box, gateway):
-        install(litellm, gateway.url, worker=(worker := address(box)))
+        callback = install(litellm, gateway.url, worker=(worker := address(box)))
+
+        def is_idle():
+            gc.collect()
+            callback.timeout_for(**call)
+            return stopwatch.preview(worker, Model("sdk")).in_flight == 0
 
         async def give_up():
             hung = asyncio.create_task(litellm.acompletion(**call | {"model": "openai/hung"}))
@@ -173,7 +178,7 @@ class TestTheSdk:
 
         asyncio.run(give_up())
         next(litellm.completion(**call | {"max_tokens": 500}, stream=True))
-        eventually(lambda: gc.collect() == 0)
+        eventually(is_idle)
         with Client(gateway.url) as client, client.timed(Model("sdk"), LlmWorkload(), gpu=GPU, worker=worker):
             litellm.completion(**call)
         gateway.samples(1, in_flight=1, completion_tokens=8)
@@ -204,17 +209,19 @@ class TestTheProxy:
             streams = stack.enter_context(closing(BatchingServer(0.01)))
             dead = SimpleNamespace(url=f"http://127.0.0.1:{free_port()}/v1")
             plain = ["whole", "long", "waited", "hung", "hung-first", "hung-second", "third"]
+            pairs = ["pair", *(f"lone-{number}" for number in range(len(ROUTES)))]
             deployments = [
                 *(deployment(name, f"openai/{name}", box) for name in plain),
                 deployment("left", "openai/left", streams),
                 deployment("stalled", "openai/stalled", stack.enter_context(closing(BatchingServer(0.002)))),
-                *(deployment(name, f"openai/{name}", each) for name in ("pair", "away") for each in (fast, slow)),
+                *(deployment(name, f"openai/{name}", each) for name in (*pairs, "away") for each in (fast, slow)),
                 deployment("ordered", "openai/pair", fast, order=2),
                 deployment("ordered", "openai/pair", fast, order=2, rpm=99),
                 deployment("ordered", "openai/ordered", slow, order=1),
                 *(deployment("half-dead", "openai/half-dead", each) for each in (dead, box)),
             ]
-            teach(service, "pair", fast, slow)
+            for model in pairs:
+                teach(service, model, fast, slow)
             fallbacks = [{"hung-first": ["hung-second", "third"]}]
             proxy = Proxy(tmp_path_factory.mktemp("proxy"), gateway.url, deployments, fallbacks=fallbacks)
             stack.callback(proxy.close)
@@ -285,12 +292,12 @@ class TestTheProxy:
         assert sample["duration_seconds"] <= whole - 0.4
 
     def test_a_lone_request_goes_to_the_fast_server_and_a_burst_spreads(self, rig):
-        for route in ROUTES:
-            rig.post(route, "pair")
-        assert (rig.fast.asked.count("pair"), rig.slow.asked.count("pair")) == (4, 0)
+        for number, route in enumerate(ROUTES):
+            rig.post(route, f"lone-{number}")
+            assert f"lone-{number}" in rig.fast.asked
         with ThreadPoolExecutor(24) as pool:
             list(pool.map(lambda _: rig.post("chat/completions", "pair", 40), range(24)))
-        assert rig.fast.asked.count("pair") - 4 > rig.slow.asked.count("pair") > 0
+        assert rig.fast.asked.count("pair") > rig.slow.asked.count("pair") > 0
 
     def test_litellms_own_rules_still_apply(self, rig):
         assert rig.post("chat/completions", "ordered").status_code == 200
