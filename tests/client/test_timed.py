@@ -144,6 +144,21 @@ def test_one_bad_argument_costs_the_next_job_nothing(connect, server, bad):
         assert run.timeout_seconds == run.deadline.timeout_seconds < 7200
 
 
+def test_an_answer_that_a_busy_event_loop_missed_does_not_count_as_an_absent_service(gateway, worker):
+    async def deadline(client):
+        async with client.timed(MODEL, IMAGE, gpu=GPU, worker=worker) as run:
+            return run.deadline
+
+    async def stalled_once():
+        async with AsyncClient(gateway.url) as client:
+            assert await deadline(client)
+            asyncio.get_running_loop().call_soon(time.sleep, timer.QUICK_SECONDS + 0.05)
+            assert await deadline(client) is None
+            assert await deadline(client)
+
+    asyncio.run(stalled_once())
+
+
 def test_a_cancelled_call_teaches_nothing_and_stops_counting(gateway, worker):
     async def cancelled():
         async with AsyncClient(gateway.url) as client:

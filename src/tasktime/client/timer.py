@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from tasktime.client.address import Address
 from tasktime.client.call import Call, NotNow
 from tasktime.client.known_deadlines import KnownDeadlines
 from tasktime.client.reporter import Reporter, report_call
-from tasktime.client.stopwatch import TimedRun
+from tasktime.client.stopwatch import TimedRun, is_timeout
 from tasktime.client.transport import LONGEST_RETRY_AFTER_SECONDS, AsyncTransport, Transport
 from tasktime.codec.flat import job_fields
 from tasktime.domain.answers import Deadline
@@ -24,6 +25,7 @@ QUICK_SECONDS = 1.0
 """The longest that one call to the service may delay a job."""
 REST_SECONDS = 5.0
 """After a failure, the service is left alone for this long, or for as long as it asked."""
+_LATELY_SECONDS = 3 * QUICK_SECONDS
 
 logger = logging.getLogger("tasktime.client")
 
@@ -35,7 +37,7 @@ class Timer:
         self.reporter, self.max_timeout_seconds = Reporter(address), max_timeout_seconds
         self._transport, self._async_transport = Transport(address), AsyncTransport(address)
         self._known = KnownDeadlines()
-        self._resting_until = 0.0
+        self._resting_until, self._answered_at = 0.0, -math.inf
 
     @property
     def is_resting(self) -> bool:
@@ -48,9 +50,17 @@ class Timer:
         return None
 
     async def ask_async(self, call: Call[T]) -> T | None:
+        """A busy event loop can miss an answer. So a late one starts no rest if another has just come."""
         if not self.is_resting:
             with self._forgiving():
-                return await self._async_transport.send_within(QUICK_SECONDS, call)
+                try:
+                    answer = await self._async_transport.send_within(QUICK_SECONDS, call)
+                except NotNow as error:
+                    if _was_late(error) and time.monotonic() < self._answered_at + _LATELY_SECONDS:
+                        return None
+                    raise
+                self._answered_at = time.monotonic()
+                return answer
         return None
 
     def grant(self, question: Question) -> TimedRun:
@@ -99,6 +109,10 @@ class Timer:
             return TimedRun(deadline.timeout_seconds, deadline, conditions=question.conditions)
         timeout_seconds = self._known.safe_for(question) or self.max_timeout_seconds
         return TimedRun(timeout_seconds, None, conditions=question.conditions)
+
+
+def _was_late(error: NotNow) -> bool:
+    return error.__cause__ is not None and is_timeout(error.__cause__)
 
 
 def _deadline_call(question: Question) -> Call[Deadline]:

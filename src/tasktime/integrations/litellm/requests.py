@@ -7,7 +7,7 @@ from litellm import provider_list
 
 from tasktime.domain.identity import Model
 from tasktime.domain.workload import LlmWorkload
-from tasktime.sources.formats.litellm import output_budget
+from tasktime.sources.values import output_budget
 
 Arguments = Mapping[str, Any]
 
