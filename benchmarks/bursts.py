@@ -1,4 +1,4 @@
-"""Deadlines on a real Ollama with parallel slots and a prefix cache, under bursts: python -m benchmarks.bursts MODEL
+"""Deadlines on a real Ollama with parallel slots and a prefix cache, under bursts: python -m benchmarks bursts MODEL
 
 It needs `ollama` on the PATH, the model in OLLAMA_MODELS, and a checkout whose history has release 1.0.0.
 
@@ -208,7 +208,3 @@ def report(requests, callers):
 def run(model):
     asyncio.run(measure(model))
     return []
-
-
-if __name__ == "__main__":
-    run(sys.argv[1])

@@ -198,6 +198,7 @@ class TestTheSdk:
         assert min(len(one.asked), len(two.asked)) >= 2
 
 
+@pytest.mark.slow
 class TestTheProxy:
     @pytest.fixture(scope="class")
     @classmethod
