@@ -1,48 +1,69 @@
-"""The adaptive policy with one part switched off at a time."""
+"""The adaptive policy with each of its constants changed in turn, on the traces that it was tuned on."""
 
+import math
 from statistics import geometric_mean
-from unittest.mock import patch
 
-from benchmarks.accuracy import load_all, ours, pooled, ratios, worst_misses
+from msgspec.structs import replace
+
+from benchmarks.accuracy import HELD_OUT, load_all, ours, pooled
 from benchmarks.tables import show
-from tasktime.estimation.adaptive import extent, fit, margin, policy, record
+from tasktime.estimation.tuning import TUNING
 
-PARTS = {
-    "nothing": (fit, {"DRIFTS": fit.DRIFTS}),
-    "all filters but the steady one": (fit, {"DRIFTS": fit.DRIFTS[:1]}),
-    "the two speed filters": (fit, {"DRIFTS": fit.DRIFTS[::3]}),
-    "the restless filter": (fit, {"DRIFTS": fit.DRIFTS[:3]}),
-    "Huber's weight": (fit, {"HUBER_SPREADS": 1e9}),
-    "projection (clip at zero instead)": (fit, {"_constrained": lambda w, *_: tuple(max(x, 0.0) for x in w)}),
-    "curvature": (fit.Fit, {"_open_terms": lambda *given, whole=fit.Fit._open_terms: _straight(whole, *given)}),
-    "holding back absurd samples": (record, {"ABSURD": 1e30}),
-    "borrowing": (policy, {"borrow": lambda *_: None}),
-    "room beyond the range seen": (extent.Extent, {"bound": lambda _, w, x, __: extent.dot(w, x)}),
-    "room for slow loads": (record, {"LOAD_ROOM": 1, "LOAD_MEMORY": 0}),
-    "the cushion for short jobs": (margin, {"JITTER": 0}),
-    "the cushion for few samples": (margin, {"FEW_SAMPLES_DOUBT": 0}),
-    "widening": (margin.Margin, {"_widening": lambda _: 1.0}),
-    "the fleet's caution": (margin, {"MOST_CAUTION": 1}),
-    "stretching after timeouts": (margin, {"LONGEST_STRETCH": 1}),
+ROWS = 2000
+"""Of each trace."""
+OTHERWISE = {
+    "short_memory": 0.01,
+    "long_memory": 0.05,
+    "steady_drift": 0.0,
+    "restless_drift": 0.0,
+    "first_doubt": 1.0,
+    "huber_spreads": math.inf,
+    "outlier_ratio": math.inf,
+    "first_spread": 0.03,
+    "least_spread": 1e-6,
+    "cushion_spreads": 2.0,
+    "tail_exponent": 0.0,
+    "jitter": 0.0,
+    "growth": 0.0,
+    "quantile_step": 1.0001,
+    "widest": 1.5,
+    "backoff_step": 1.0,
+    "nearly": 0.0,
+    "headroom": 0.0,
+    "arrivals": 1.0,
+    "crowding": 0.0,
+    "load_room": 1.0,
 }
+"""For each constant, the value that switches its idea off, or else one well away from its own."""
+BY_SCENARIO = {"rest_seconds", "least_load_seconds", "worker_ratio", "tasks_judged"}
+"""These traces have no unannounced load and no fleet. The scenarios in tests/estimation hold these."""
 
 
-def _straight(open_terms, self, definition, features, seconds):
-    open_terms(self, definition, features[: len(definition.linear)] + (0.0,) * len(definition.curved), seconds)
+def _scores(alone, loaded, tuning):
+    """A closed loop, since some constants act only on timeouts."""
+    found = []
+    for traces in (alone, loaded):
+        scores = {name: ours(samples, closed_loop=True, tuning=tuning) for name, samples in traces.items()}
+        warm = [own for own in scores.values() if own["warm_rows"]]
+        found += [geometric_mean(own[name] for own in warm) for name in ("warm_error", "deadline_loss")]
+        found.append(pooled(scores))
+    strict = {name: ours(samples, rate=0.001, closed_loop=True, tuning=tuning) for name, samples in alone.items()}
+    return [*found, pooled(strict)]
 
 
-def run(folder):
-    traces = load_all(folder)
-    relay, rows = {name: {"relay": ours(samples, "relay")} for name, samples in traces.items()}, []
-    for part, (owner, changes) in PARTS.items():
-        fit._layout.cache_clear()
-        with patch.multiple(owner, **changes):
-            opened = {name: ours(samples) for name, samples in traces.items()}
-            closed = {name: ours(samples, closed_loop=True) for name, samples in traces.items()}
-            strict = {name: ours(samples, rate=0.001, closed_loop=True) for name, samples in traces.items()}
-        means = [
-            geometric_mean(ratios(opened, relay, n).values()) for n in ("warm_error", "cold_error", "deadline_loss")
-        ]
-        rows.append([part, *means, worst_misses(closed), pooled(strict)])
-    show(["Without", "Warm error", "Cold error", "Loss", "Worst misses, %", "Misses at 0.001, %"], rows)
+def run(traces, serving):
+    assert OTHERWISE.keys() | BY_SCENARIO == set(TUNING.__struct_fields__)
+    alone = {name: samples[:ROWS] for name, samples in load_all(traces).items() if name not in HELD_OUT}
+    loaded = {
+        name: rows[:ROWS]
+        for name, rows in load_all(serving).items()
+        if name.startswith("load_") and name not in HELD_OUT
+    }
+    titles = [f"{score}, {where}" for where in ("alone", "under load") for score in ("Error", "Loss", "Misses %")]
+    changes = [("none", TUNING)] + [
+        (f"`{name}` {getattr(TUNING, name):g} → {value:g}", replace(TUNING, **{name: value}))
+        for name, value in OTHERWISE.items()
+    ]
+    rows = ([change, *_scores(alone, loaded, tuning)] for change, tuning in changes)
+    show(["Change", *titles, "Misses % at 0.001, alone"], rows)
     return []

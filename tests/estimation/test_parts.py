@@ -117,7 +117,7 @@ def test_an_extent_says_how_far_a_job_lies_outside_it():
     extent = Extent.of((1.0, 100.0, 0.0))
     extent.include((1.0, 400.0, 0.0))
     assert extent.holds((1, 250, 0)) and not extent.holds((1, 250, 1))
-    assert (extent.times_beyond((1, 1200, 5)), extent.clipped((1, 1200, 5))) == (3, (1, 400, 0))
+    assert (extent.times_beyond((1, 1200, 5)), extent.lowered((1, 1200, 5))) == (3, (1, 400, 0))
     assert extent.raised((1, 10, 0)) == (1, 100, 0)
 
 

@@ -29,15 +29,18 @@ class Extent(Struct, array_like=True, gc=False):
             self.least, self.most = tuple(map(min, self.least, amounts)), tuple(map(max, self.most, amounts))
 
     def raised(self, amounts: Vector) -> Vector:
-        return tuple(map(max, amounts, self.least))
+        return tuple([least if amount < least else amount for amount, least in zip(amounts, self.least, strict=True)])
 
-    def clipped(self, amounts: Vector) -> Vector:
-        return tuple(map(min, self.raised(amounts), self.most))
+    def lowered(self, amounts: Vector) -> Vector:
+        return tuple([most if amount > most else amount for amount, most in zip(amounts, self.most, strict=True)])
 
     def times_beyond(self, amounts: Vector) -> float:
         """How many times the most that was seen the job has of any term, or 1."""
-        return max([1.0, *(amount / most for amount, most in zip(amounts, self.most, strict=False) if most)])
+        pairs = zip(amounts, self.most, strict=False)
+        return max([amount / most for amount, most in pairs if amount > most > 0], default=1.0)
 
     def is_well_outside(self, amounts: Vector) -> bool:
-        ranges = zip(amounts, self.least, self.most, strict=False)
-        return any(not least * WELL_BELOW <= amount <= most * WELL_ABOVE for amount, least, most in ranges)
+        for amount, least, most in zip(amounts, self.least, self.most, strict=False):
+            if amount > most * WELL_ABOVE or amount < least * WELL_BELOW:
+                return True
+        return False

@@ -96,7 +96,8 @@ class Forecaster(Struct, frozen=True, gc=False):
         initial coefficient. Each grows with the job, so more work never gets a shorter deadline."""
         extent, layout = self.learned.extent, self.layout
         growth = math.pow(extent.times_beyond(amounts[: layout.linear]), self.tuning.growth)
-        seconds = max(self.seconds(extent.raised(amounts), load), growth * self.seconds(extent.clipped(amounts), load))
+        raised = extent.raised(amounts)
+        seconds = max(self.seconds(raised, load), growth * self.seconds(extent.lowered(raised), load))
         for index, term in enumerate(layout.definition.linear):
             if amounts[index] and not extent.most[index] and index != layout.loading:
                 seconds += self.settings.max_timeout_seconds if term.initial is None else term.initial * amounts[index]
