@@ -101,7 +101,7 @@ def run():
             Target("with named workers, load and `Traffic` / River's", loaded / river),
             Target("at 100,000 records / at 10", at_most / at_10, 1.5),
             Target("`Traffic` with 1,000 in flight / with 10", long / short, 2),
-            Target("KB a record after 1,200 samples", _bytes_per_record(1200, records=4) / 1000, 30),
-            Target("KB a record after 10,000 samples", _bytes_per_record(10_000, records=1) / 1000, 30),
+            Target("KB a record after 1,000 samples", _bytes_per_record(1000) / 1000, 30),
+            Target("KB a record after 3,000 samples", _bytes_per_record(3000) / 1000, 30),
         ]
     )

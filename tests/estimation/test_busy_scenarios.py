@@ -224,6 +224,13 @@ def test_a_record_that_becomes_twice_as_slow_says_so(world, before):
     assert 1.7 <= world.estimator.records()[0].speed_change <= 2.3
 
 
+@on_two_seeds
+def test_a_server_that_is_never_idle_is_followed_when_it_slows(world):
+    for slowdown in [1] * 500 + [2] * 150:
+        world.run(slowdown=slowdown * 2.05, conditions=Conditions(in_flight=3))
+    assert within(world.estimate(conditions=Conditions(in_flight=3)), 4.1 * USUAL_SECONDS, 0.1)
+
+
 @on_most_seeds
 def test_identical_jobs_give_the_total_and_leave_the_split_assumed(world):
     for _ in range(100):

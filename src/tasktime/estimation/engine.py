@@ -18,7 +18,7 @@ from tasktime.domain.sample import Sample
 from tasktime.domain.workload import output_length, with_output
 from tasktime.estimation import serialization
 from tasktime.estimation.adaptive.policy import AdaptivePolicy
-from tasktime.estimation.policy import Job, Policy, amounts_of
+from tasktime.estimation.policy import Job, Policy
 from tasktime.estimation.records import Catalog, Record, Report
 from tasktime.estimation.relay import RelayPolicy
 from tasktime.estimation.scorecard import Point
@@ -185,7 +185,7 @@ class Engine:
             conditions = replace(conditions, model_switched=switched)
         definition = self.task_types[workload.task_type]
         output = output_length(workload, self.settings.default_max_new_tokens)
-        amounts = amounts_of(definition, workload, output, bool(conditions.model_switched))
+        amounts = definition.amounts(workload, output, conditions.model_switched)
         new_worker = about.worker is not None and not known
         return Job(definition, workload, amounts, conditions, worker.paces if worker else {}, new_worker)
 

@@ -1,7 +1,6 @@
 """The seam between the estimator and its policies."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -24,12 +23,6 @@ SHORTEST_SECONDS, LONGEST_SECONDS = 1e-6, 1e9
 def learnable(seconds: float) -> float:
     """A duration within the range that keeps the arithmetic finite."""
     return min(max(seconds, SHORTEST_SECONDS), LONGEST_SECONDS)
-
-
-@lru_cache(maxsize=1024)
-def amounts_of(definition: Definition, workload: Workload, output: float, switched: bool) -> Vector:
-    """Kept for a while, since a task that was asked about is soon reported."""
-    return definition.amounts(workload, output, switched)
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -60,9 +53,7 @@ class Job(Struct, frozen=True, gc=False):
         return cached / max(self.prompt_tokens, cached) if self.prompt_tokens else 0.0
 
     def at(self, output: float) -> "Job":
-        return replace(
-            self, amounts=amounts_of(self.definition, self.workload, output, bool(self.conditions.model_switched))
-        )
+        return replace(self, amounts=self.definition.amounts(self.workload, output, self.conditions.model_switched))
 
     def beforehand(self) -> "Job":
         """With the load as it was known at the start."""
