@@ -17,7 +17,7 @@ def steps():
         world.run(slowdown=1 + 0.35 * others, conditions=Conditions(in_flight=others))
     busy = Conditions(in_flight=9)
     alone, at_9, at_12 = (world.estimate(conditions=Conditions(in_flight=others)) for others in (0, 9, 12))
-    record = world.estimator._engine.catalog.on_gpu("llm", MODEL, GPU)[0]
+    record = world.estimator._engine().catalog.on_gpu("llm", MODEL, GPU)[0]
     learned = record.learned
     assert learned.crowding.within_seen(learned.crowding.highest(busy, at_9, TUNING)) == (Load(12, 12), 16 / 13)
     bound, cushion = at_12 * 16 / 13, learned.noise.cushion(0.01, True, TUNING)
