@@ -208,13 +208,8 @@ class Engine:
             timeout, shortest = math.ceil(self._clamped(limit.seconds)), self._clamped(limit.without_backoff)
         if sample.timed_out and duration < self._tuning.nearly * shortest:
             return None
-        return Point(
-            sample.finished_at or 0.0,
-            duration,
-            estimate,
-            min(timeout, duration) if sample.timed_out else timeout,
-            sample.timed_out,
-        )
+        allowed = duration if sample.timed_out else timeout
+        return Point(sample.finished_at or 0.0, duration, estimate, allowed, sample.timed_out)
 
     def _known_record(self, sample: Sample) -> Record | None:
         task_type = sample.workload.task_type
