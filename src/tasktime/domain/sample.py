@@ -70,6 +70,4 @@ def _as_ended(workload: Workload, timed_out: bool) -> Workload:
         return workload
     if not timed_out and workload.completion_tokens is None:
         raise InvalidInput("completion_tokens", "required for a finished LLM task")
-    if timed_out and (workload.max_new_tokens is not None or not workload.completion_tokens):
-        return with_output(workload, None)  # its deadline was set for the budget, not for how far it got
-    return workload
+    return with_output(workload, None) if timed_out and not workload.completion_tokens else workload

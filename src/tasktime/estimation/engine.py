@@ -15,7 +15,7 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import checked_gpu
 from tasktime.domain.question import Query, Question
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import output_length, with_output
+from tasktime.domain.workload import output_length, output_of, with_output
 from tasktime.estimation import serialization
 from tasktime.estimation.adaptive.policy import AdaptivePolicy
 from tasktime.estimation.policy import Job, Policy
@@ -70,6 +70,7 @@ class Engine:
     def learn(self, sample: Sample) -> bool:
         """Limits are not checked: what is in the log has been acknowledged, and every replica must take it."""
         with self._lock:
+            sample = self._as_allowed(sample) if sample.timed_out else sample
             worker = (self.workers.get(sample.worker) or Worker(sample.worker)) if sample.worker else None
             job = self._job(sample, worker)
             record = self._known_record(sample) or self._policy.open(job.definition, sample.gpu, sample.model)
@@ -188,6 +189,20 @@ class Engine:
         amounts = definition.amounts(workload, output, conditions.model_switched)
         new_worker = about.worker is not None and not known
         return Job(definition, workload, amounts, conditions, worker.paces if worker else {}, new_worker)
+
+    def _as_allowed(self, timeout: Sample) -> Sample:
+        """A timeout's output is how far it got, and is dropped, since its deadline was set for its budget.
+
+        The exception is a task that was stopped at the very deadline for that output. Its caller knew the length.
+        """
+        output, budget = output_of(timeout.workload)
+        if output is None or budget is None:
+            return timeout
+        asked = Question(timeout.model, timeout.workload, timeout.gpu, None, timeout.worker, timeout.conditions)
+        seconds = self._policy.allowance(asked.query(), self._job(asked).beforehand()).seconds
+        if math.floor(seconds) <= timeout.duration_seconds <= math.ceil(seconds):
+            return timeout
+        return replace(timeout, workload=with_output(timeout.workload, None))
 
     def _scored(self, record: Record, sample: Sample, job: Job) -> Point | None:
         """The task beside what it was told, or else beside what it would have been told before it was learned.

@@ -51,7 +51,8 @@ def _digest(sample: Sample, identity: object) -> str:
     shared_sizes = tuple((size, value) for size, value in sample.workload.extra_sizes if value and was_read(size))
     workload = replace(sample.workload, extra_sizes=() if sample.workload.task_type in FIELDS else shared_sizes)
     if isinstance(workload, LlmWorkload):
-        workload = replace(workload, model_switched=sample.conditions.model_switched)
+        output = None if sample.timed_out and workload.max_new_tokens is not None else workload.completion_tokens
+        workload = replace(workload, completion_tokens=output, model_switched=sample.conditions.model_switched)
     what = workload.task_type, astuple(sample.model), sample.gpu.name, sample.gpu.vram, workload
     how = sample.duration_seconds, sample.timed_out, sample.worker, sample.min_vram, sample.finished_at
     content = msgspec.json.encode((*what, *how)) + ascii(identity).encode()
