@@ -7,18 +7,18 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tasktime.backtesting.scores import COLD_ROWS, Effect, EffectTally, Scores, ScoreTally
+from tasktime.backtesting.thinning import Thinning
 from tasktime.backtesting.timeline import End, timeline
 from tasktime.domain.answers import Deadline, Estimate
+from tasktime.domain.conditions import Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import with_output
 from tasktime.estimation.engine import Engine
-from tasktime.estimation.scorecard import Point
+from tasktime.estimation.scorecard import Point, is_known_load
 from tasktime.estimation.tuning import TUNING, Tuning
 from tasktime.settings import Settings
-
-POINTS_KEPT = 600
 
 RecordKey = tuple[str, Gpu, Model]
 
@@ -36,7 +36,7 @@ class Replay(Struct, frozen=True):
     effect: Effect
     records: list[RecordScores]
     points: list[tuple[int, Point]]
-    """An even sample of the tasks, each with its number, for charts."""
+    """Every miss and an even sample of the other tasks, each with its number, for charts."""
     logged_timeouts: int
     """The rows that the trace itself records as timeouts. Nobody knows how long they needed, so none is scored."""
     has_times: bool
@@ -47,6 +47,7 @@ class Answer(Struct, frozen=True):
     """What a task was told at its start."""
 
     sample: Sample
+    conditions: Conditions
     cold: bool
     estimate: Estimate
     hindsight: Deadline
@@ -77,7 +78,14 @@ def answers(
             foresight = engine.deadline(
                 replace(asked, workload=with_output(asked.workload, None), conditions=event.foreseen)
             )
-            yield Answer(sample, finished[key_of(sample)] < COLD_ROWS, engine.estimate(asked), hindsight, foresight)
+            yield Answer(
+                sample,
+                event.conditions,
+                finished[key_of(sample)] < COLD_ROWS,
+                engine.estimate(asked),
+                hindsight,
+                foresight,
+            )
             if closed_loop and sample.duration_seconds > hindsight.unclamped_seconds:
                 event.killed_after = hindsight.unclamped_seconds
 
@@ -88,8 +96,7 @@ def replay(
     """Score the `answers`."""
     overall, effect, seen = ScoreTally(), EffectTally(), Counter[str]()
     records: dict[RecordKey, ScoreTally] = {}
-    points: list[tuple[int, Point]] = []
-    stride = 1
+    points = Thinning()
     for answer in answers(_counted(samples, seen), settings, closed_loop=closed_loop, tuning=tuning):
         sample, estimate, timeout = answer.sample, answer.estimate, answer.foresight.timeout_seconds
         duration = sample.duration_seconds
@@ -97,12 +104,13 @@ def replay(
         for tally in (records.setdefault(key_of(sample), ScoreTally()), overall):
             tally.add(duration, estimate.seconds, answer.hindsight.unclamped_seconds, cold=answer.cold, within=within)
         effect.add(duration, timeout, cold=answer.cold)
-        if overall.rows % stride == 0:
-            points.append((overall.rows, Point(sample.finished_at or 0, duration, estimate.seconds, timeout, False)))
-            if len(points) > POINTS_KEPT:
-                points, stride = points[1::2], stride * 2
+        loaded = is_known_load(sample, answer.conditions, tuning)
+        at, in_flight = sample.finished_at or 0, answer.conditions.in_flight
+        points.add(overall.rows, Point(at, duration, estimate.seconds, timeout, False, loaded, in_flight))
     results = [RecordScores(*key, tally.scores()) for key, tally in records.items()]
-    return Replay(settings, overall.scores(), effect.effect(), results, points, seen["timeouts"], seen["times"] > 0)
+    return Replay(
+        settings, overall.scores(), effect.effect(), results, points.kept(), seen["timeouts"], seen["times"] > 0
+    )
 
 
 def key_of(sample: Sample) -> RecordKey:

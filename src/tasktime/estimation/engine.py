@@ -18,10 +18,10 @@ from tasktime.domain.sample import Sample
 from tasktime.domain.workload import output_length, with_output
 from tasktime.estimation import serialization
 from tasktime.estimation.adaptive.policy import AdaptivePolicy
-from tasktime.estimation.policy import Job, Policy
+from tasktime.estimation.policy import Job, Policy, learnable
 from tasktime.estimation.records import Catalog, Record, Report
 from tasktime.estimation.relay import RelayPolicy
-from tasktime.estimation.scorecard import Point
+from tasktime.estimation.scorecard import Point, is_known_load
 from tasktime.estimation.traffic import must_load
 from tasktime.estimation.tuning import TUNING, Tuning
 from tasktime.estimation.workers import Worker, judge, summarize
@@ -87,7 +87,11 @@ class Engine:
             if worker:
                 self.workers[worker.name] = worker
             if point:
-                record.scorecard.add(*point)
+                record.scorecard.add(point)
+            if not (sample.timed_out or is_known_load(sample, job.conditions, self._tuning)):
+                record.scorecard.add_usual(
+                    learnable(sample.duration_seconds), job.amounts[: len(job.definition.linear)]
+                )
             record.timeouts += sample.timed_out
             record.samples += counted and not sample.timed_out
             if not record.samples or (record.samples == 1 and counted and not sample.timed_out):
@@ -209,7 +213,8 @@ class Engine:
         if sample.timed_out and duration < self._tuning.nearly * shortest:
             return None
         allowed = duration if sample.timed_out else timeout
-        return Point(sample.finished_at or 0.0, duration, estimate, allowed, sample.timed_out)
+        loaded, in_flight = is_known_load(sample, job.conditions, self._tuning), job.conditions.in_flight
+        return Point(sample.finished_at or 0.0, duration, estimate, allowed, sample.timed_out, loaded, in_flight)
 
     def _known_record(self, sample: Sample) -> Record | None:
         task_type = sample.workload.task_type

@@ -70,6 +70,6 @@ def _speed_ratios(
 
 
 def _loan(donor: AdaptiveRecord, ratio: float, remark: str) -> Loan:
-    description = f"borrowed from {donor.model.name} on {donor.gpu.name}{remark}"
+    description = f"borrowed from {donor.model} on {donor.gpu.name}{remark}"
     basis = Basis(samples=0, cold_start=True, fallback_used=True, extrapolated=False, description=description)
     return Loan(donor, ratio, tuple([weight * ratio for weight in donor.weights]), basis)
