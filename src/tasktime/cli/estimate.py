@@ -3,31 +3,33 @@
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from tasktime.cli.flags import STORE_SETTINGS, Json, check_sizes, with_fields, with_settings
-from tasktime.cli.output import say, show_json, show_table
+from tasktime.cli.output import say, show_json, show_table, tell
 from tasktime.codec.flat import read_question
 from tasktime.codec.vocabulary import JOB_FIELDS, WORKER, Field
 from tasktime.config import Config
 from tasktime.domain.answers import Deadline, Estimate
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
-from tasktime.domain.workload import output_of
 from tasktime.estimation import views
 from tasktime.estimation.engine import Engine
 from tasktime.presentation import units
+from tasktime.presentation.calculation import Calculation, choose_model, parts
 
 _FIELDS = JOB_FIELDS | {
     "worker": WORKER,
     "task_args": Field("json", "The task's arguments as JSON, or @FILE, in place of the other fields"),
 }
+_MEASURED = "Measured, fastest first:"
+_GUESSED = "Guesses, which rest on no task of this model on this GPU:"
 
 
 @with_settings(STORE_SETTINGS)
 @with_fields(_FIELDS, "The job")
 def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -> None:
-    """Estimate, deadline and terms for one job. With no GPU named: every known GPU, fastest first."""
+    """Estimate, deadline and terms for one job. With no GPU named: every known GPU, measured ones first."""
     from tasktime.cli import store
 
     if fields.get("task_args", "").startswith("@"):
@@ -38,25 +40,38 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
     engine = store.learned(config)
     check_sizes(fields, engine.task_types)
     question = read_question({"task_type": _task_type(fields, engine)} | fields, engine.task_types)
-    gpu, min_vram = question.gpu, question.min_vram
-    answers: list[tuple[Gpu | None, Estimate, Deadline | None]] = [*views.on_each_gpu(engine, question)]
-    if not gpu and (min_vram is not None or not answers):
-        answers.insert(0, (None, engine.estimate(replace(question, min_vram=min_vram or 0)), None))
+    calculation = Calculation.of(engine, choice := choose_model(engine, question, fields))
+    if choice.remark:
+        tell(choice.remark)
+    if choice.offers:
+        tell(f"Timed so far: {'; '.join(str(offer.model) for offer in choice.offers)}")
     if as_json:
-        show_json([_as_json(*answer) for answer in answers])
-        return
-    mean = f"any of {min_vram} GB or more" if min_vram else "any"
-    rows = [[gpu or mean, *_cells(estimate, deadline)] for gpu, estimate, deadline in answers]
-    show_table(["GPU", ">Estimate", ">Typical", ">Deadline", "Terms", "Basis"], rows)
-    if output_of(question.workload) == (None, None):
-        assumed = engine.settings.default_max_new_tokens
-        say(f"\nWith no --max-new-tokens, the estimate is for {assumed} tokens and the deadline for a long output.")
+        show_json([_as_json(*outlook) for outlook in calculation.outlooks])
+    else:
+        _show(calculation)
+
+
+def _show(calculation: Calculation) -> None:
+    for heading, outlooks in ((_MEASURED, calculation.measured), (_GUESSED, calculation.guesses)):
+        if outlooks:
+            say(heading)
+            rows = [[gpu or calculation.any_gpu, *_cells(estimate, deadline)] for gpu, estimate, deadline in outlooks]
+            show_table(["GPU", ">Estimate", ">Typical", ">Deadline", "Terms", "Basis"], rows)
+            say()
+    if calculation.has_ranges:
+        say("Under the typical time is the range in which 8 of 10 such tasks end.")
+    if budget := calculation.assumed_budget:
+        say(f"With no --max-new-tokens, the estimate is for {budget} tokens and the deadline for a long output.")
 
 
 def _task_type(fields: dict[str, Any], engine: Engine) -> str:
     """The one type under which the model is known, else the one that the sizes suggest."""
     name = Model(fields["model"]).name if fields.get("model") else None
-    known = [each for each in engine.task_types if name in views.model_names(engine, each.name)]
+    known = [
+        each
+        for each in engine.task_types
+        if any(name in (model.name, str(model)) for model in views.configurations(engine, each.name))
+    ]
     return (known[0] if len(known) == 1 else engine.task_types.likeliest(fields)).name
 
 
@@ -69,13 +84,8 @@ def _cells(estimate: Estimate, deadline: Deadline | None) -> list[str]:
     timeout = units.duration(deadline.timeout_seconds if deadline else None) + (
         " (capped)" if deadline and deadline.capped else ""
     )
-    terms = [
-        f"{units.duration(seconds)} {cause}" for cause, seconds in estimate.terms.items() if abs(seconds) >= 0.0005
-    ]
-    return [
-        units.duration(estimate.seconds),
-        units.duration(estimate.typical_seconds),
-        timeout,
-        "\n".join(terms),
-        str(estimate.basis),
-    ]
+    terms = [f"{units.duration(p.seconds)} {p.cause}{' (assumed)' * p.is_assumed}" for p in parts(estimate)]
+    typical = units.duration(estimate.typical_seconds)
+    if estimate.high_seconds > estimate.low_seconds:
+        typical += f"\n{units.duration(estimate.low_seconds)} to {units.duration(estimate.high_seconds)}"
+    return [units.duration(estimate.seconds), typical, timeout, "\n".join(terms), str(estimate.basis)]

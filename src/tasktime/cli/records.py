@@ -7,8 +7,9 @@ from tasktime.cli.output import say, show_json, show_table
 from tasktime.codec.answers import RecordData
 from tasktime.config import Config
 from tasktime.domain.answers import RecordSummary
-from tasktime.estimation import views
-from tasktime.presentation import units
+from tasktime.presentation import speeds, units
+from tasktime.presentation.records import RecordView, find
+from tasktime.presentation.speeds import Speed
 from tasktime.task_types.registry import TaskTypes
 
 
@@ -18,25 +19,40 @@ def records(*, as_json: Json = False, config: Config) -> None:
     from tasktime.cli import store
 
     engine = store.learned(config)
-    found = [engine.record(number) for number in views.search(engine)]
+    found = [RecordView.of(engine, number) for number in find(engine)]
     if as_json:
-        show_json([RecordData.of(record) for record in found])
+        show_json([RecordData.of(record.summary) for record in found])
     elif found:
-        show_records(found, engine.task_types)
+        show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Speed"], map(_row, found))
     else:
         say("No records yet. Add timings with tasktime import or tasktime probe.")
 
 
 def show_records(found: Sequence[RecordSummary], task_types: TaskTypes) -> None:
-    rows = [
-        [
-            f"{record.model}\n{record.task_type} on {record.gpu}",
-            f"{record.samples:,}{'' if record.ready else ' (cold)'}",
-            f"{record.timeouts:,}",
-            units.off_by(record.error),
-            units.percent(record.miss_rate),
-            "\n".join(f"{value} {unit}" for value, unit in units.speeds(record, task_types)),
-        ]
-        for record in found
+    """Only what was learned, for records that are too young to have scores."""
+    rows = []
+    for record in found:
+        coefficients = speeds.coefficients(record, task_types[record.task_type], None)
+        rows.append([*_name_and_samples(record), "\n".join(_lines(speeds.speeds(coefficients, None)))])
+    show_table(["Record", ">Samples", "Speed"], rows)
+
+
+def _row(record: RecordView) -> list[str]:
+    summary, misses = record.summary, record.misses
+    remarks = [record.not_told_apart and f"assumed: {record.not_told_apart}", record.change]
+    return [
+        *_name_and_samples(summary),
+        f"{summary.timeouts:,}",
+        units.off_by(summary.error),
+        f"{misses.rate} ({misses.counts})\n{misses.aim}" if misses.tasks else units.NOTHING,
+        "\n".join([*_lines(record.speeds), *filter(None, remarks)]),
     ]
-    show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Coefficients"], rows)
+
+
+def _name_and_samples(record: RecordSummary) -> list[str]:
+    name = f"{record.model}\n{units.task_type(record.task_type)} on {record.gpu}"
+    return [name, f"{record.samples:,}{'' if record.ready else ' (cold)'}"]
+
+
+def _lines(shown: list[Speed]) -> list[str]:
+    return [f"{value} {unit}" for value, unit in shown]

@@ -1,8 +1,12 @@
 """`tasktime workers`"""
 
+import time
+
 from tasktime.cli.flags import STORE_SETTINGS, Json, with_settings
 from tasktime.cli.output import say, show_json, show_table
 from tasktime.config import Config
+from tasktime.presentation import units
+from tasktime.presentation.workers import WorkerView, find
 
 
 @with_settings(STORE_SETTINGS)
@@ -11,11 +15,25 @@ def workers(*, as_json: Json = False, config: Config) -> None:
     from tasktime.cli import store
 
     engine = store.learned(config)
-    found = sorted(map(engine.worker, engine.workers), key=lambda worker: (worker.verdict == "normal", worker.name))
+    found = find(WorkerView.of(engine, name, None, time.time()) for name in engine.workers)
     if as_json:
-        show_json(found)
+        show_json([worker.summary for worker in found])
     elif found:
-        rows = [[w.name, w.verdict, f"{w.samples:,}", f"{w.timeouts:,}", w.evidence] for w in found]
-        show_table(["Worker", "Verdict", ">Samples", ">Timeouts", "Evidence"], rows)
+        show_table(
+            ["Worker", "Verdict", ">To peers", ">Samples", ">Timeouts", "Last seen", "Evidence"], map(_row, found)
+        )
     else:
         say("No sample has named its worker yet. Give one with --worker, or in a worker column.")
+
+
+def _row(worker: WorkerView) -> list[str]:
+    summary = worker.summary
+    return [
+        "\n".join([summary.name, *map(str, worker.gpus), *worker.models]),
+        worker.verdict,
+        units.times(summary.relative_duration),
+        f"{summary.samples:,}",
+        f"{summary.timeouts:,}",
+        units.moment(worker.seen_at) if worker.seen_at else units.NOTHING,
+        worker.evidence,
+    ]

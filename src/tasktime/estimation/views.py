@@ -1,12 +1,13 @@
-"""Searches and comparisons over an engine's records, for pages and commands."""
+"""What pages and commands ask of an engine beyond its answers."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from tasktime.domain.answers import Deadline, Estimate
-from tasktime.domain.identity import Gpu
+from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.estimation.engine import Engine
 from tasktime.estimation.records import Record
@@ -20,28 +21,45 @@ RECORD_ORDERS: dict[str, Callable[[Record], Any]] = {
 
 
 class Outlook(NamedTuple):
-    gpu: Gpu
+    """A job on one GPU. With no `gpu`, it is on any that is large enough, and has no deadline."""
+
+    gpu: Gpu | None
     estimate: Estimate
-    deadline: Deadline
+    deadline: Deadline | None
+
+    @property
+    def is_measured(self) -> bool:
+        return self.estimate.basis.samples > 0 and not self.estimate.basis.fallback_used
 
 
-def search(engine: Engine, text: str = "", order: str = "name") -> list[int]:
-    """The numbers of the records whose names hold every word of the text."""
-    records, words = list(engine.catalog.by_number.values()), text.lower().split()
-    if words:
-        named = ((r, f"{r.task_type} {r.gpu} {r.model}".lower()) for r in records)
-        records = [record for record, name in named if all(word in name for word in words)]
-    return [record.number for record in sorted(records, key=RECORD_ORDERS.get(order, RECORD_ORDERS["name"]))]
+def records_by(engine: Engine, order: str) -> list[Record]:
+    return sorted(engine.catalog.by_number.values(), key=RECORD_ORDERS.get(order, RECORD_ORDERS["name"]))
 
 
-def model_names(engine: Engine, task_type: str) -> list[str]:
-    return sorted({name for its_type, name, *_ in list(engine.catalog.by_family) if its_type == task_type})
+def commonest_task_type(engine: Engine) -> str:
+    records = dict(engine.catalog.by_type)
+    return max(records, key=lambda task_type: len(records[task_type]), default="llm")
 
 
-def on_each_gpu(engine: Engine, question: Question) -> list[Outlook]:
-    """The job on the question's GPU, or else on every known one that is large enough, fastest first."""
+def configurations(engine: Engine, task_type: str) -> list[Model]:
+    """The model configurations that have finished a task of this type, the one with most samples first."""
+    samples = Counter[Model]()
+    for record in list(engine.catalog.by_type.get(task_type, ())):
+        samples[record.model] += record.samples
+    return [model for model, _ in samples.most_common()]
+
+
+def outlooks(engine: Engine, question: Question) -> list[Outlook]:
+    """The job on the question's GPU, or else on every known one that is large enough.
+
+    Measured ones come before guesses, and then the fastest first. Where the question has a `min_vram`, or no GPU
+    is known, the answer for any GPU goes before them all.
+    """
     known = [gpu for task_type, gpu in list(engine.catalog.by_gpu) if task_type == question.workload.task_type]
     gpus = [question.gpu] if question.gpu else [gpu for gpu in known if gpu.vram >= (question.min_vram or 0)]
-    asked = [(gpu, replace(question, gpu=gpu)) for gpu in gpus]
-    outlooks = [Outlook(gpu, engine.estimate(there), engine.deadline(there)) for gpu, there in asked]
-    return sorted(outlooks, key=lambda outlook: outlook.estimate.seconds)
+    asked = [replace(question, gpu=gpu) for gpu in gpus]
+    found = [Outlook(there.gpu, engine.estimate(there), engine.deadline(there)) for there in asked]
+    found.sort(key=lambda outlook: (not outlook.is_measured, outlook.estimate.seconds))
+    if not question.gpu and (question.min_vram is not None or not found):
+        found.insert(0, Outlook(None, engine.estimate(replace(question, min_vram=question.min_vram or 0)), None))
+    return found

@@ -1,167 +1,119 @@
-"""Charts as inline SVG. They hold numbers only, never a user's text, and take their colours from the page."""
+"""Charts as data, which `static/charts.js` draws. They hold numbers and our own words, never a user's text."""
 
-import math
-import re
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime
-from typing import Any
+from typing import NamedTuple
 
-import pygal
-from markupsafe import Markup
+from msgspec import Struct
 
-from tasktime.backtesting.comparison import Comparison
-from tasktime.backtesting.scores import Effect
 from tasktime.estimation.scorecard import Point
-from tasktime.presentation import units
+from tasktime.presentation import axes, units
+from tasktime.presentation.axes import Axis, log_seconds
 
-Mark = dict[str, Any]
-
-_TIME_TICKS = (1e-3, 0.01, 0.1, 0.3, 1, 3, 10, 30, 120, 600, 1800, 7200, 21_600, 86_400)
-_FINE_TIME_TICKS = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 40, 60, 120, 300, 600, 1200, 2400, 3600, 7200)
-
-
-def accuracy(points: Sequence[Point]) -> Markup:
-    """Estimate against actual duration, both on logarithmic axes."""
-    pairs = [(p.duration_seconds, p.estimate_seconds) for p in points if not p.timed_out]
-    if not pairs:
-        return Markup()
-    span, ticks = _time_axis([value for pair in pairs for value in pair])
-    chart = _chart("Actual duration", "Estimate", span, ticks, span, ticks)
-    chart.add("", [(edge, edge) for edge in span], show_dots=False)
-    dots = [_mark(_log(a), _log(e), f"took {units.duration(a)}, estimated {units.duration(e)}") for a, e in pairs]
-    chart.add("", dots, stroke=False)
-    return _svg(chart, "Scatter plot of each task's estimate against its actual duration")
+_MARKS = {"on_time": "on time", "load": "model load", "late": "finished late", "timeout": "timed out"}
+_MOST_LISTED = 1000
 
 
-def deadlines_over_time(points: Sequence[Point], numbers: Sequence[int] | None = None) -> Markup:
-    """Each duration with a stem up to its deadline: by time where the tasks have times, else in order."""
-    if not points:
-        return Markup()
-    xs: Sequence[float] = [point.finished_at for point in points]
-    name: Callable[[float], str] = _clock(max(xs) - min(xs))
-    title = "Finished at (UTC)"
-    if min(xs) <= 0 or len(set(xs)) <= len(xs) / 2 or max(xs) - min(xs) < 5:
-        xs, name, title = numbers or range(1, len(points) + 1), lambda x: f"{x:,.0f}", "Task, in order"
-    low, high = min(xs), max(max(xs), min(xs) + 4)
-    marks = [
-        {"value": low + (high - low) * step / 4, "label": name(low + (high - low) * step / 4)} for step in range(5)
-    ]
-    span, ticks = _time_axis([value for p in points for value in (p.duration_seconds, p.timeout_seconds)])
-    pad = (high - low) / 40
-    chart = _chart(title, "Duration and deadline", (low - pad, high + pad), marks, span, ticks)
-    placed = sorted(zip(xs, points, strict=True))
-
-    def dots(chosen: Iterable[tuple[float, Point]]) -> list[Mark]:
-        return [_mark(x, _log(p.duration_seconds), _allowed(p)) for x, p in chosen]
-
-    stems = [(x, y) for x, p in placed for y in (_log(p.duration_seconds), _log(p.timeout_seconds), None)]
-    chart.add("", stems, show_dots=False, allow_interruptions=True)
-    chart.add("", dots((x, p) for x, p in placed if not _missed(p)), stroke=False)
-    chart.add("", dots((x, p) for x, p in placed if _missed(p)), stroke=False, dots_size=5)
-    return _svg(chart, f"Durations and their deadlines over time; {sum(map(_missed, points))} missed")
+class Dot(Struct, frozen=True, omit_defaults=True):
+    x: float
+    y: float
+    tip: str = ""
+    """Shown when it is pointed at or touched."""
+    label: str = ""
+    """Printed beside it."""
 
 
-def trade_off(comparison: Comparison) -> Markup:
-    """Honest tasks killed against the time for which a hung task holds its GPU."""
-    adaptive, fixed = comparison.trade_off, [comparison.fixed] if comparison.fixed else []
-    relay = [result.effect for result in comparison.results if result.settings.policy == "relay"]
-    effects = [*adaptive.values(), *fixed, *relay]
-    span, ticks = _time_axis([effect.warm_mean_timeout_seconds for effect in effects])
-    most = max(*(effect.killed_percent for effect in effects), 0.1)
-    step = next(size for size in (0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25) if most <= 4 * size)
-    marks = [{"value": step * index, "label": f"{step * index:g}%"} for index in range(5)]
-    chart = _chart(
-        "A hung task holds its GPU for (mean after warm-up)",
-        "Honest tasks killed",
-        span,
-        ticks,
-        (-step / 4, 4.2 * step),
-        marks,
-    )
-
-    def dot(name: str, effect: Effect) -> Mark:
-        return _mark(_log(effect.warm_mean_timeout_seconds), effect.killed_percent, f"{name} {units.in_words(effect)}")
-
-    targets = [dot(f"adaptive at {rate:g}", effect) for rate, effect in adaptive.items()]
-    chart.add("", [target["value"] for target in targets], show_dots=False)
-    chart.add("", targets, stroke=False, dots_size=5)
-    chart.add("", [dot("your fixed timeout", effect) for effect in fixed], stroke=False, dots_size=5)
-    chart.add("", [dot("relay", effect) for effect in relay], stroke=False, dots_size=5)
-    return _svg(chart, "Share of honest tasks killed against the mean deadline; the table has the same numbers")
+class Series(Struct, frozen=True):
+    name: str
+    mark: str
+    """The script has a shape and a colour for each."""
+    dots: list[Dot]
 
 
-def _allowed(point: Point) -> str:
-    return f"{units.duration(point.duration_seconds)} of {units.duration(point.timeout_seconds)} allowed"
+class Chart(Struct, frozen=True):
+    title: str
+    description: str
+    x: Axis
+    y: Axis
+    series: list[Series]
 
 
-def _missed(point: Point) -> bool:
-    return point.timed_out or point.duration_seconds > point.timeout_seconds
+class ChartedTask(NamedTuple):
+    number: int
+    point: Point
+
+    @property
+    def mark(self) -> str:
+        if self.point.missed:
+            return "timeout" if self.point.timed_out else "late"
+        return "load" if self.point.loaded else "on_time"
+
+    @property
+    def event(self) -> str:
+        return _MARKS[self.mark] + (", with a model load" if self.point.missed and self.point.loaded else "")
+
+    @property
+    def tip(self) -> str:
+        point = self.point
+        lines = [
+            f"{self.event.capitalize()}: {units.duration(point.duration_seconds)}",
+            f"Estimate {units.duration(point.estimate_seconds)}, deadline {units.duration(point.timeout_seconds)}",
+        ]
+        return "\n".join([*lines, f"{units.counted(point.in_flight, 'other')} in flight"] if point.in_flight else lines)
 
 
-def _log(seconds: float) -> float:
-    return math.log10(min(max(seconds, 1e-3), 1e9))
+class TaskCharts:
+    """The charts of some tasks, each of which comes with its number. `earlier` misses are only listed, as number 0."""
+
+    def __init__(
+        self, points: Sequence[tuple[int, Point]], *, timed: bool = True, earlier: Iterable[Point] = ()
+    ) -> None:
+        self.tasks = [ChartedTask(*pair) for pair in points]
+        self.events = [ChartedTask(0, point) for point in earlier]
+        self.events += [task for task in self.tasks if task.mark != "on_time"]
+        self.listed = self.events[::-1][:_MOST_LISTED]
+        moments = [task.point.finished_at for task in self.tasks]
+        self.timed = timed and bool(moments) and min(moments) > 0 and max(moments) - min(moments) >= 1
+        """Rows that came without times were all given that of their import."""
+
+    def all(self) -> list[Chart]:
+        return [chart for chart in (self._deadlines(), self._accuracy(), self._against_load()) if chart]
+
+    def _deadlines(self) -> Chart:
+        points = [task.point for task in self.tasks]
+        deadlines = [Dot(number, log_seconds(point.timeout_seconds)) for number, point in self.tasks]
+        return Chart(
+            "Durations and deadlines",
+            f"Each task's duration and deadline, in order. {sum(point.missed for point in points):,} missed.",
+            axes.in_order(
+                [task.number for task in self.tasks], [p.finished_at for p in points] if self.timed else None
+            ),
+            axes.durations("Duration", [s for p in points for s in (p.duration_seconds, p.timeout_seconds)]),
+            [Series("deadline", "deadline", deadlines), *_by_mark(self.tasks, lambda task: task.number)],
+        )
+
+    def _accuracy(self) -> Chart:
+        seconds = [s for _, point in self.tasks for s in (point.duration_seconds, point.estimate_seconds)]
+        x, y = axes.durations("Estimate", seconds), axes.durations("Duration", seconds)
+        exact = Series("exact estimate", "guide", [Dot(x.min, x.min), Dot(x.max, x.max)])
+        marks = _by_mark(self.tasks, lambda task: log_seconds(task.point.estimate_seconds))
+        description = "Each task's duration against its estimate. A task above the line took longer than estimated."
+        return Chart("Duration against estimate", description, x, y, [exact, *marks])
+
+    def _against_load(self) -> Chart | None:
+        tasks = [task for task in self.tasks if task.point.in_flight is not None]
+        if not (most := max((task.point.in_flight or 0 for task in tasks), default=0)):
+            return None
+        return Chart(
+            "Duration against load",
+            "Each task's duration against the number of other requests on its worker when it started.",
+            axes.from_zero("Other requests in flight at the start", max(most, 4)),
+            axes.durations("Duration", [task.point.duration_seconds for task in tasks]),
+            _by_mark(tasks, lambda task: task.point.in_flight or 0),
+        )
 
 
-def _mark(x: float, y: float, label: str) -> Mark:
-    return {"value": (x, y), "label": label}
-
-
-def _clock(span_seconds: float) -> Callable[[float], str]:
-    pattern = (
-        "%d %b %Y"
-        if span_seconds > 4e5
-        else "%d %b %H:%M"
-        if span_seconds > 4e4
-        else "%H:%M"
-        if span_seconds > 600
-        else "%H:%M:%S"
-    )
-    return lambda seconds: datetime.fromtimestamp(seconds, UTC).strftime(pattern)
-
-
-def _time_axis(seconds: Sequence[float]) -> tuple[tuple[float, float], list[Mark]]:
-    low, high = _log(min(seconds)) - 0.2, _log(max(seconds)) + 0.2
-    candidates = _FINE_TIME_TICKS if high - low < 2.4 else _TIME_TICKS
-    ticks = [tick for tick in candidates if low <= math.log10(tick) <= high] or [10 ** ((low + high) / 2)]
-    ticks = ticks[:: math.ceil(len(ticks) / 8)]
-    return (low, high), [{"value": math.log10(tick), "label": units.duration(tick)} for tick in ticks]
-
-
-def _chart(
-    x_title: str,
-    y_title: str,
-    x_span: tuple[float, float],
-    x_ticks: list[Mark],
-    y_span: tuple[float, float],
-    y_ticks: list[Mark],
-) -> Any:
-    return pygal.XY(
-        width=480,
-        height=340,
-        margin=6,
-        margin_right=28,
-        x_title=x_title,
-        y_title=y_title,
-        xrange=x_span,
-        range=y_span,
-        x_labels=x_ticks,
-        y_labels=y_ticks,
-        show_legend=False,
-        show_x_guides=True,
-        truncate_label=-1,
-        dots_size=2.6,
-        style=pygal.style.Style(label_font_size=13, major_label_font_size=13, title_font_size=13),
-        css=[],
-        js=[],
-        no_prefix=True,
-        disable_xml_declaration=True,
-    )
-
-
-def _svg(chart: Any, description: str) -> Markup:
-    svg: str = chart.render(is_unicode=True)
-    # Pygal's tooltips need its script. A `title` gives the browser's own.
-    svg = re.sub(r"<!--.*?-->|<defs>.*?</defs>|<title>.*?</title>", "", svg, flags=re.DOTALL)
-    svg = re.sub(r'<desc class="label">(.*?)</desc>', r"<title>\1</title>", svg)
-    svg = re.sub(r"<desc[^>]*>.*?</desc>|<desc[^>]*/>| xmlns(:\w+)?=\"[^\"]*\"", "", svg)
-    return Markup(svg.replace("<svg", f'<svg role="img" aria-label="{description}"', 1))
+def _by_mark(tasks: Sequence[ChartedTask], x_of: Callable[[ChartedTask], float]) -> list[Series]:
+    dots: dict[str, list[Dot]] = {mark: [] for mark in _MARKS}
+    for task in tasks:
+        dots[task.mark].append(Dot(x_of(task), log_seconds(task.point.duration_seconds), task.tip))
+    return [Series(name, mark, dots[mark]) for mark, name in _MARKS.items() if dots[mark]]

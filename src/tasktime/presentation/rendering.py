@@ -1,18 +1,27 @@
 """Templates. Every value is escaped unless it is `Markup`."""
 
-from typing import Any
-from urllib.parse import urlencode
+import shlex
+from typing import Any, NamedTuple
 
+import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tasktime.codec.flat import gpu_fields, model_fields
-from tasktime.domain.answers import RecordSummary
-from tasktime.presentation import charts, units
+from tasktime.presentation import assets, calculation, links, tasks, units
+from tasktime.presentation.misses import target_of
+from tasktime.presentation.report import TraceReport
 
 
-def _record_link(record: RecordSummary) -> str:
-    fields = {"task_type": record.task_type, **gpu_fields(record.gpu), **model_fields(record.model)}
-    return "record?" + urlencode({name: value for name, value in fields.items() if value})
+class Frame(NamedTuple):
+    """What stands around every page of the dashboard."""
+
+    template: str
+    here: str
+    way_to_root: str
+    now: float
+    is_live: bool
+    """The browser fetches the page again and again."""
+    has_tokens: bool
+    database_away: bool
 
 
 _environment = Environment(
@@ -25,16 +34,30 @@ _environment = Environment(
 _environment.filters |= {
     "number": units.number,
     "duration": units.duration,
+    "elapsed": units.elapsed,
+    "moment": units.moment,
+    "times": units.times,
     "percent": units.percent,
     "off_by": units.off_by,
     "counted": units.counted,
-    "speeds": units.speeds,
-    "in_words": units.in_words,
-    "record_link": _record_link,
+    "task_type": units.task_type,
     "grouped": "{:,}".format,
+    "for_shell": shlex.quote,
+    "as_json": lambda value: msgspec.json.encode(value).decode(),
 }
-_environment.globals |= {"charts": charts}
+_environment.globals |= {
+    "assets": assets,
+    "link": links.link,
+    "record_link": links.record_link,
+    "target_of": target_of,
+    "parts_of": calculation.parts,
+    "report_of": TraceReport,
+    "STAGES": tasks.STAGES,
+    "ENDINGS": tasks.ENDINGS,
+    "STANDINGS": tasks.STANDINGS,
+}
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment.get_template(template).render(values)
+    """A file's name may hold bytes that are not UTF-8, and these become question marks."""
+    return _environment.get_template(template).render(values).encode("utf-8", "replace").decode()

@@ -1,12 +1,16 @@
-"""Numbers as people say them."""
+"""Numbers, times and names as people say them."""
 
 import math
+from datetime import UTC, datetime
+from itertools import pairwise
 
-from tasktime.backtesting.scores import Effect
-from tasktime.domain.answers import RecordSummary
-from tasktime.task_types.registry import TaskTypes
+from tasktime.backtesting.scores import COLD_ROWS, Effect
 
 NOTHING = "–"
+
+_UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
+_LEAST_IN_UNIT = {"d": 2, "h": 1, "min": 2}
+_TASK_TYPES = {"llm": "LLM", "sd": "image"}
 
 
 def number(value: float | None) -> str:
@@ -19,12 +23,33 @@ def number(value: float | None) -> str:
 
 
 def duration(seconds: float | None) -> str:
+    """In seconds up to two minutes, and beyond that in two units, such as `2 min 1 s`."""
     if seconds is None:
         return NOTHING
-    for unit, size in (("h", 3600), ("min", 60)):
-        if abs(seconds) >= 2 * size:
-            return f"{_trimmed(seconds / size)} {unit}"
+    if seconds < 0:
+        return "−" + duration(-seconds)
+    for (unit, size), (lesser_unit, lesser_size) in pairwise(_UNITS.items()):
+        whole, rest = divmod(round(seconds / lesser_size), size // lesser_size)
+        if whole >= _LEAST_IN_UNIT[unit]:
+            return f"{_trimmed(whole)} {unit}" + (f" {rest} {lesser_unit}" if rest and whole < 100 else "")
     return f"{_trimmed(round(seconds, 4))} s"
+
+
+def elapsed(seconds: float | None) -> str:
+    """A time that is still running, and so is not worth a fraction."""
+    return NOTHING if seconds is None else duration(round(max(seconds, 0)))
+
+
+def moment(unix_seconds: float, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
+    return datetime.fromtimestamp(unix_seconds, UTC).strftime(pattern)
+
+
+def times(ratio: float | None) -> str:
+    return NOTHING if ratio is None else f"{_trimmed(float(f'{ratio:.2g}'))}×"
+
+
+def task_type(name: str) -> str:
+    return _TASK_TYPES.get(name, name)
 
 
 def percent(share: float | None) -> str:
@@ -40,21 +65,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def speeds(record: RecordSummary, task_types: TaskTypes) -> list[tuple[str, str]]:
-    """Each coefficient that a sample has exercised, as a number and its unit, such as `41.2 output tokens/s`."""
-    shown = []
-    for term in task_types[record.task_type].linear:
-        if term.cause in record.terms_seen:
-            cost = record.coefficients[term.public_name] / term.published_scale * term.display_scale
-            value = number(round(cost, 4)) if not term.is_rate else number(1 / cost) if cost else "∞"
-            shown.append((value, term.label))
-    return shown
-
-
 def in_words(effect: Effect) -> str:
     killed = f"{effect.killed:,} of {counted(effect.tasks, 'honest task')} ({percent(effect.killed_percent / 100)})"
     median, mean = duration(effect.median_timeout_seconds), duration(effect.warm_mean_timeout_seconds)
-    held = f"{median} (median; mean after warm-up {mean})"
+    held = f"{median} (median; mean after warm-up {mean})" if effect.tasks > COLD_ROWS else f"{median} (median)"
     return f"would have killed {killed}. A hung task would have held its GPU for {held}."
 
 

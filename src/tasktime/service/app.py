@@ -8,7 +8,7 @@ from typing import Any
 from litestar import Litestar
 from litestar.connection import ASGIConnection
 from litestar.datastructures import State
-from litestar.exceptions import HTTPException
+from litestar.exceptions import HTTPException, NotFoundException
 from litestar.handlers import BaseRouteHandler
 
 from tasktime.config import Config
@@ -17,14 +17,16 @@ from tasktime.service.front import Front
 from tasktime.service.replies import on_error
 from tasktime.service.routes import dashboard, estimation, operations, placements, queue, tasks, traces
 from tasktime.service.runtime import Runtime
+from tasktime.service.sessions import Sessions
 
 
 def create_app(config: Config) -> Front:
     """Opens the store and learns its log. Background work runs for the length of the ASGI lifespan."""
     runtime = Runtime(config)
+    sessions = Sessions(runtime)
 
     async def guard(connection: ASGIConnection[Any, Any, Any, Any], handler: BaseRouteHandler) -> None:
-        access.guard(connection, handler, runtime.tokens)
+        await access.guard(connection, handler, runtime.tokens, sessions)
 
     app = Litestar(
         [
@@ -37,8 +39,12 @@ def create_app(config: Config) -> Front:
             *dashboard.ROUTES,
         ],
         guards=[guard],
-        exception_handlers={Exception: on_error, HTTPException: on_error},
-        state=State({"runtime": runtime, "trace_feed": traces.TraceFeed(runtime)}),
+        exception_handlers={
+            Exception: on_error,
+            HTTPException: on_error,
+            NotFoundException: dashboard.on_unknown_address,
+        },
+        state=State({"runtime": runtime, "sessions": sessions, "trace_feed": traces.TraceFeed(runtime)}),
         on_startup=[runtime.start, lambda: _end_waits_on_signals(runtime)],
         on_shutdown=[runtime.stop],
         request_max_body_size=None,  # `read_bytes` has the limit, since it applies after unpacking too

@@ -1,0 +1,118 @@
+"""One job on every GPU, as the calculator and `tasktime estimate` show it."""
+
+import difflib
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+from msgspec.structs import replace
+
+from tasktime.domain.answers import Estimate
+from tasktime.domain.identity import Model
+from tasktime.domain.question import Question
+from tasktime.domain.workload import output_of
+from tasktime.estimation import views
+from tasktime.estimation.engine import Engine
+from tasktime.estimation.views import Outlook
+from tasktime.presentation import units
+
+_CONFIGURING_FIELDS = ("variant", "dtype", "quantize_bits", "quantization_config", "task_args")
+_MOST_OFFERED = 5
+_LEAST_PART_SECONDS = 0.0005
+
+
+class Offer(NamedTuple):
+    """A known configuration that the user may have meant."""
+
+    task_type: str
+    model: Model
+
+
+class Choice(NamedTuple):
+    """The question that is answered, and what the user should know about its model."""
+
+    question: Question
+    remark: str
+    offers: list[Offer]
+
+
+class Part(NamedTuple):
+    seconds: float
+    cause: str
+    is_assumed: bool
+
+
+def choose_model(engine: Engine, question: Question, given: Mapping[str, Any]) -> Choice:
+    """Find the configuration that a name stands for. `given` holds the fields that the user filled in.
+
+    A name may be spelt as lists show it, with its configuration in brackets. A bare name that was only timed in some
+    configuration stands for the one with most samples.
+    """
+    task_type, asked = question.workload.task_type, question.model
+    known = views.configurations(engine, task_type)
+    is_bare = all(given.get(field) is None for field in _CONFIGURING_FIELDS)
+    if all(model.name != asked.name for model in known):
+        spelt = next((model for model in known if str(model) == asked.name), None)
+        if spelt is None:
+            remark = f"No {units.task_type(task_type)} task of the model {asked.name} has been timed."
+            return Choice(question, remark, _near(engine, task_type, asked.name))
+        stated = {field: getattr(asked, field) for field in Model.__struct_fields__[1:] if given.get(field) is not None}
+        asked, is_bare = replace(spelt, **stated), False
+    namesakes, remark = [model for model in known if model.name == asked.name], ""
+    if not any(asked in (model, replace(model, dtype="")) for model in namesakes):
+        if is_bare:
+            asked, remark = namesakes[0], f"This is for {namesakes[0]}, the configuration that was timed most."
+        else:
+            remark = f"The configuration {asked} has not been timed."
+    others = [Offer(task_type, model) for model in namesakes if model != asked and (remark or len(namesakes) > 1)]
+    return Choice(replace(question, model=asked), remark, others[:_MOST_OFFERED])
+
+
+class Calculation(NamedTuple):
+    choice: Choice
+    outlooks: list[Outlook]
+    assumed_budget: int | None
+    """The output that the estimates are for, where the job gave none."""
+
+    @classmethod
+    def of(cls, engine: Engine, choice: Choice) -> Self:
+        has_no_budget = output_of(choice.question.workload) == (None, None)
+        budget = engine.settings.default_max_new_tokens if has_no_budget else None
+        return cls(choice, views.outlooks(engine, choice.question), budget)
+
+    @property
+    def measured(self) -> list[Outlook]:
+        return [outlook for outlook in self.outlooks if outlook.is_measured]
+
+    @property
+    def guesses(self) -> list[Outlook]:
+        return [outlook for outlook in self.outlooks if not outlook.is_measured]
+
+    @property
+    def has_ranges(self) -> bool:
+        return any(outlook.estimate.high_seconds > outlook.estimate.low_seconds for outlook in self.outlooks)
+
+    @property
+    def any_gpu(self) -> str:
+        least = self.choice.question.min_vram
+        return f"any of {least} GB or more" if least else "any"
+
+
+def parts(estimate: Estimate) -> list[Part]:
+    """The causes of the time that are large enough to show."""
+    return [
+        Part(seconds, cause.replace("_", " "), cause in estimate.assumed or not estimate.basis.samples)
+        for cause, seconds in estimate.terms.items()
+        if abs(seconds) >= _LEAST_PART_SECONDS
+    ]
+
+
+def _near(engine: Engine, task_type: str, name: str) -> list[Offer]:
+    """The same name under another task type, then names that hold it, and then those that are spelt alike."""
+    offers: dict[str, Offer] = {}
+    for definition in sorted(engine.task_types, key=lambda each: each.name != task_type):
+        for model in views.configurations(engine, definition.name):
+            offers.setdefault(model.name, Offer(definition.name, model))
+    holding = sorted((known for known in offers if name in known), key=len)
+    by_ending = {known.rpartition("/")[2]: known for known in offers}
+    alike = difflib.get_close_matches(name.rpartition("/")[2][:100], by_ending, n=_MOST_OFFERED, cutoff=0.7)
+    return [offers[known] for known in dict.fromkeys([*holding, *map(by_ending.__getitem__, alike)])][:_MOST_OFFERED]

@@ -1,0 +1,35 @@
+"""One page of a long list."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tasktime.presentation.links import link
+
+
+class Pager(NamedTuple):
+    path: str
+    query: Mapping[str, str]
+    offset: int
+    limit: int
+    total: int
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + self.limit)
+
+    @property
+    def is_past_the_end(self) -> bool:
+        return self.offset >= self.total > 0
+
+    @property
+    def steps(self) -> dict[str, str | None]:
+        """The address of each neighbouring page, or `None` where there is no such page."""
+        last = max(self.total - 1, 0) // self.limit * self.limit
+        more = self.span.stop < self.total
+        offsets = {
+            "First": 0 if self.offset else None,
+            "Previous": min(max(self.offset - self.limit, 0), last) if self.offset else None,
+            "Next": self.span.stop if more else None,
+            "Last": last if more or self.is_past_the_end else None,
+        }
+        return {name: None if at is None else link(self.path, self.query, offset=at) for name, at in offsets.items()}

@@ -1,0 +1,101 @@
+"""A worker as pages and commands show it: what its samples say, and what the queue knows of it."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from tasktime.domain.answers import WorkerSummary
+from tasktime.domain.identity import Gpu
+from tasktime.estimation.engine import Engine
+from tasktime.estimation.tuning import TUNING
+from tasktime.presentation.search import Search
+
+if TYPE_CHECKING:  # commands import this module, and must start without loading the database's library
+    from tasktime.storage.worker_rows import WorkerState
+
+NOT_JUDGED = "not judged"
+_LEAST_WORKERS, _LEAST_TASKS = 3, TUNING.tasks_judged - 1
+_TONES = {"slow": "bad", "fast": "bad", NOT_JUDGED: "faint", "normal": "good"}
+"""In the order in which they need attention."""
+
+
+class WorkerView(NamedTuple):
+    summary: WorkerSummary
+    verdict: str
+    gpus: list[Gpu]
+    models: list[str]
+    """Those of its latest tasks, the newest first."""
+    seen_at: float | None
+    recent_load: float | None
+    """The mean number of other tasks beside its latest ones."""
+    in_queue: "WorkerState | None"
+
+    @classmethod
+    def of(cls, engine: Engine, name: str, in_queue: "WorkerState | None", now: float) -> Self:
+        if name in engine.workers:
+            summary, reports = engine.worker(name), engine.workers[name].recent[::-1]
+        else:
+            summary, reports = _without_samples(name), []
+        records = [engine.catalog.by_number[report.record] for report in reports]
+        gpus, models = [record.gpu for record in records], [record.model.name for record in records]
+        moments = [report.at for report in reports if report.at]
+        if in_queue:
+            gpus = [in_queue.capability.gpu] if in_queue.capability else gpus
+            models = [*sorted(in_queue.models or ()), *models]
+            moments.append(min(in_queue.seen_at, now))
+        with_peers = sum(len(record.peers) >= _LEAST_WORKERS for record in records)
+        is_judged = summary.verdict != "normal" or (
+            summary.relative_duration is not None and with_peers >= _LEAST_TASKS
+        )
+        return cls(
+            summary=summary,
+            verdict=summary.verdict if is_judged else NOT_JUDGED,
+            gpus=list(dict.fromkeys(gpus)),
+            models=list(dict.fromkeys(models)),
+            seen_at=max(moments, default=None),
+            recent_load=sum(report.load for report in reports) / len(reports) if reports else None,
+            in_queue=in_queue,
+        )
+
+    @property
+    def tone(self) -> str:
+        return _TONES[self.verdict]
+
+    @property
+    def evidence(self) -> str:
+        if self.verdict == NOT_JUDGED and self.summary.relative_duration is not None:
+            return f"a verdict takes {_LEAST_TASKS} recent tasks that peers have run too"
+        return self.summary.evidence.replace(f"{NOT_JUDGED}: that", "a verdict")
+
+    @property
+    def running(self) -> int:
+        return self.in_queue.activity.in_flight if self.in_queue else 0
+
+    @property
+    def troubles(self) -> dict[str, int]:
+        """How many of its tasks ended badly in each way, where any did."""
+        counts = {"timed out": self.summary.timeouts}
+        if self.in_queue:
+            counts |= {"failed": self.in_queue.failed, "invalidated": self.in_queue.invalidated}
+        return {way: count for way, count in counts.items() if count}
+
+
+_ORDERS: dict[str, Callable[[WorkerView], Any]] = {
+    "verdict": lambda worker: list(_TONES).index(worker.verdict),
+    "name": lambda worker: worker.summary.name.casefold(),
+    "ratio": lambda worker: -(worker.summary.relative_duration or 0),
+    "load": lambda worker: (-worker.running, -(worker.recent_load or 0)),
+    "troubles": lambda worker: -sum(worker.troubles.values()),
+    "samples": lambda worker: -worker.summary.samples,
+    "seen": lambda worker: worker.seen_at or 0,
+}
+
+
+def find(workers: Iterable[WorkerView], text: str = "", order: str = "verdict") -> list[WorkerView]:
+    search, key = Search(text), _ORDERS.get(order, _ORDERS["verdict"])
+    found = [each for each in workers if search.finds(each.summary.name, each.verdict, *each.gpus, *each.models)]
+    return sorted(found, key=lambda worker: (key(worker), worker.summary.name))
+
+
+def _without_samples(name: str) -> WorkerSummary:
+    evidence = "none of its tasks has been timed yet"
+    return WorkerSummary(name=name, verdict="normal", samples=0, timeouts=0, relative_duration=None, evidence=evidence)
