@@ -1,0 +1,52 @@
+"""Commands keep guesses apart from measurements, on real traces too."""
+
+import json
+import re
+
+import pytest
+
+from tests.support.environment import shared
+from tests.support.server import GPU, SAMPLE
+
+
+def load(tasktime, rows):
+    assert tasktime("import", "-", stdin="\n".join(map(json.dumps, rows)).encode()).status == 0
+
+
+def test_a_gpu_that_never_ran_the_model_is_listed_after_those_that_did(tasktime):
+    load(tasktime, [SAMPLE | {"gpu_name": "CPU", "model": "tiny"}, SAMPLE | {"duration_seconds": 9}])
+    load(tasktime, [SAMPLE | {"gpu_name": "H100", "duration_seconds": 1}])
+    assert [row["gpu_name"] for row in tasktime("estimate", "--model", "qwen", "--json").json] == [
+        "H100",
+        "RTX 4090",
+        "CPU",
+    ]
+    assert re.search("Measured.*H100.*RTX 4090.*Guesses.*CPU", tasktime("estimate", "--model", "qwen").out, re.DOTALL)
+
+
+def test_a_basis_names_the_variant_that_it_borrowed_from_and_near_names_are_offered(tasktime):
+    sizes = {"num_images": 1, "image_width": 512, "image_height": 512, "steps": 4}
+    load(tasktime, [GPU | sizes | {"task_type": "sd", "model": "turbo", "variant": "fp16", "duration_seconds": 2}])
+    stated = tasktime("estimate", "--model", "turbo", "--variant", "bf16")
+    assert "borrowed from turbo (fp16)" in stated.out and "turbo (bf16) has not been timed" in stated.err
+    assert "turbo (fp16)" in tasktime("estimate", "--task-type", "sd", "--model", "trubo").err
+
+
+def test_a_worker_with_no_peers_is_not_called_normal(tasktime):
+    load(tasktime, [SAMPLE | {"worker": "alone"}])
+    assert "not judged" in (out := tasktime("workers").out) and "normal" not in out
+
+
+def test_a_bare_name_is_answered_from_its_own_variant(tasktime):
+    tasktime("import", shared("traces/sd_mlenergy.csv"))
+    rows = tasktime("estimate", "--model", "stabilityai/sdxl-turbo", "--num-images", 1, "--steps", 25, "--json").json
+    (a100,) = [row for row in rows if "A100" in row["gpu_name"]]
+    assert not a100["basis"]["fallback_used"] and a100["seconds"] == pytest.approx(2.1, rel=0.25)
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "relay"])
+def test_prompts_of_one_length_give_no_absurd_speed(tasktime, policy):
+    tasktime("import", shared("traces/llm_llmperf.csv"), "--policy", policy)
+    out = tasktime("records").out
+    speeds = [float(value.replace(",", "")) for value in re.findall(r"(\S+) (?:in|out)put tokens/s", out)]
+    assert len(speeds) >= out.count("LLM on") > 10 and max(speeds) < 100_000 and "to load" not in out
