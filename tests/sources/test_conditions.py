@@ -8,6 +8,7 @@ import pytest
 
 from tasktime import Workload
 from tests.sources import documents as d
+from tests.support.environment import EXAMPLE
 
 T = 1_767_607_200
 GPU = ("--gpu-name", "G", "--gpu-vram", 8)
@@ -69,6 +70,12 @@ def test_whole_seconds_invent_no_overlap_between_requests_that_follow_each_other
         responses.append(d.LLAMACPP | {"id": str(number), "created": int(now), "timings": timings})
     samples, _ = read(responses, fields=NAMED)
     assert {(s.duration_seconds > 1, s.conditions.in_flight) for s in samples} == {(True, 0), (False, None)}
+
+
+def test_rounding_to_the_millisecond_invents_no_overlap(read):
+    """The example's requests were sent one after another."""
+    samples, _ = read(EXAMPLE.read_text())
+    assert set(in_flight(samples)) == {0}
 
 
 def test_whole_seconds_still_show_the_overlap_of_long_requests(read):

@@ -13,6 +13,8 @@ from tasktime.estimation.traffic import Run, Traffic
 
 MOST_IN_FLIGHT = 100_000
 _NEARLY_A_SECOND = 0.99
+_ROUNDING_SECONDS = 0.002
+"""Times and durations that are rounded to the millisecond can put a start this far before the last row's end."""
 _LOAD = ("in_flight", "mean_in_flight")
 
 
@@ -31,9 +33,9 @@ def conditions_met(rows: Iterable[Timed]) -> Iterator[tuple[int, Conditions]]:
     running: list[tuple[float, int, Run, Timed]] = []
 
     def finish_until(moment: float) -> Iterator[tuple[int, Conditions]]:
-        while running and running[0][0] <= moment:
+        while running and running[0][0] <= moment + _ROUNDING_SECONDS:
             ended, _, run, row = heapq.heappop(running)
-            yield row.number, _merged(row, traffic.finish(run, at=ended))
+            yield row.number, _merged(row, traffic.finish(run, at=min(ended, moment)))
 
     for row in rows:
         sample = row.sample
