@@ -17,6 +17,7 @@ from tasktime.codec.flat import gpu_fields, model_fields
 from tasktime.config import Config
 from tasktime.domain import checks
 from tasktime.presentation import units
+from tasktime.presentation.misses import Misses, target_of
 from tasktime.settings import POLICIES, Settings
 from tasktime.sources.timings import HowToRead
 
@@ -117,6 +118,9 @@ def _show(comparison: Comparison) -> None:
     for index, result in enumerate(comparison.results):
         rows.append(["" if index else "Overall", result.settings.policy, *_cells(result.scores)])
     show_table(["Record", "Policy", *_SCORE_TITLES], rows)
+    for result in comparison.results:
+        if target := target_of(result.settings):
+            say(f"The {result.settings.policy} policy's target for misses is {units.percent(target)}.")
     shortest, longest = map(units.duration, (first.settings.min_timeout_seconds, first.settings.max_timeout_seconds))
     say(f"\nKnowing only what was known before each task, with timeouts from {shortest} to {longest}:")
     for result in comparison.results:
@@ -140,12 +144,12 @@ def _show(comparison: Comparison) -> None:
 
 def _cells(scores: Scores) -> list[str]:
     errors = [units.NOTHING if error is None else f"{error:.3f}" for error in (scores.warm_error, scores.cold_error)]
-    misses = units.percent(scores.miss_percent and scores.miss_percent / 100)
+    misses = Misses(round((scores.miss_percent or 0) / 100 * scores.warm_rows), scores.warm_rows, None)
     tasks = f"{scores.warm_rows + scores.cold_rows:,}"
     return [
         tasks,
         errors[0],
-        misses,
+        f"{misses.rate} ({misses.counts})" if misses.tasks else units.NOTHING,
         units.number(scores.slack),
         units.number(scores.deadline_loss),
         errors[1],
