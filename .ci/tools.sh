@@ -4,6 +4,7 @@ mkdir -p "$tools"
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 export PATH="$PATH:/usr/sbin:$tools/ollama/bin:$tools/prometheus/usr/bin"
 export TEST_OLLAMA_MODELS=$tools/models
+unset PYTHONDONTWRITEBYTECODE  # the tests start hundreds of processes, and each would compile its imports anew
 
 packages=()
 need() { command -v "$1" >/dev/null || packages+=("${2:-$1}"); }

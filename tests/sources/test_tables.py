@@ -54,7 +54,7 @@ def test_a_variant_reads_like_the_clean_file(read, content):
         ('duration_s,output_tokens,model\n1,5,m\n1,5,"m\n1,5,m', "line 3: a quote is opened and never closed"),
         ("just some words", "no known format"),
         (b"PK\x03\x04rest", "save it as CSV"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         ("", "empty"),
     ],
 )
