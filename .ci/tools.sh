@@ -2,8 +2,7 @@
 tools=${CI_TOOLS:-$PWD/.ci/tools}
 mkdir -p "$tools"
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
-export PATH="$PATH:/usr/sbin:$tools/ollama/bin:$tools/prometheus/usr/bin"
-export TEST_OLLAMA_MODELS=$tools/models
+export PATH="$PATH:/usr/sbin:$tools/prometheus/usr/bin"
 unset PYTHONDONTWRITEBYTECODE  # the tests start hundreds of processes, and each would compile its imports anew
 
 packages=()
@@ -19,16 +18,9 @@ if [ ${#packages[@]} -gt 0 ] || [ ! -x "$tools/prometheus/usr/bin/promtool" ]; t
   (cd "$tools" && apt-get download -qq prometheus && dpkg -x prometheus_*.deb prometheus && rm prometheus_*.deb)
 fi
 
-if [ ! -x "$tools/ollama/bin/ollama" ] || ! "$tools/python313/bin/python" -V >/dev/null 2>&1; then
-  command -v micromamba >/dev/null || { echo "Ollama and Python 3.13 come from conda-forge: install micromamba." >&2; exit 1; }
-  micromamba create -y -q -p "$tools/ollama" -c conda-forge 'ollama=*=cpu*'
-  micromamba create -y -q -p "$tools/python313" -c conda-forge 'python=3.13'
-fi
-
 python3 -m venv .venv
 .venv/bin/pip install --quiet uv
-.venv/bin/uv pip install --quiet --python .venv --editable '.[test,lint,litellm]' huggingface_hub
-.venv/bin/python .ci/ollama_models.py
+.venv/bin/uv pip install --quiet --python .venv --editable '.[test,lint,litellm]'
 
 away=$(mktemp -d)
 trap 'rm -rf "$away"' EXIT

@@ -24,7 +24,7 @@ def blocks(page, *languages):
 
 
 def with_examples():
-    live = [pytest.mark.live, pytest.mark.xdist_group("ollama")]
+    live = [pytest.mark.live, pytest.mark.slow, pytest.mark.xdist_group("ollama")]
     for page in PAGES:
         if found := blocks(page, "python", "sh"):
             yield pytest.param(page, id=page.name, marks=live if OLLAMA in str(found) else [])

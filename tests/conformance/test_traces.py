@@ -45,6 +45,7 @@ def test_the_adaptive_policy_meets_its_targets_where_tasks_run_alone():
     assert missed(accuracy.targets(Runs.of(load_all(shared("traces"))), baselines("traces"))) == []
 
 
+@pytest.mark.slow
 def test_the_adaptive_policy_meets_its_targets_under_load():
     traces = {path.stem: load(path) for path in shared("serving").glob("load_*.csv")}
     verdicts = {name: serving.blamed(samples) for name, samples in traces.items()}

@@ -29,6 +29,7 @@ def logged(db):
         return list(log.in_learning_order(database))
 
 
+@pytest.mark.slow
 def test_twenty_kills_under_load_lose_nothing_acknowledged_and_count_nothing_twice(serve, db):
     server, stop, samples, tasks = serve(db), threading.Event(), [], {}
 

@@ -76,6 +76,7 @@ def teach(service, model, *servers):
     service.post("/v2/samples", samples)
 
 
+@pytest.mark.slow
 class TestWithOllama:
     @pytest.fixture
     def call(self, ollama):

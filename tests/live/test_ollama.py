@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.environment import ROOT
 
-pytestmark = [pytest.mark.live, pytest.mark.xdist_group("ollama")]
+pytestmark = [pytest.mark.live, pytest.mark.slow, pytest.mark.xdist_group("ollama")]
 MODELS = ["smollm2-135m", "smollm2-360m"]
 GPU = ["--gpu-name", "CPU", "--gpu-vram", 24]
 
