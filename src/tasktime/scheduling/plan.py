@@ -5,6 +5,7 @@ may go ahead, are not foreseen.
 """
 
 import heapq
+import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,6 +18,8 @@ from tasktime.scheduling.task import Capability, Order
 Position = tuple[str, float]
 """A task's place in the order, and then its age."""
 _AFTER_ALL: Position = ("~", 0)
+_COARSENESS = 0.1
+"""Far down a long queue, one turn of all the lanes may cover this share of the tasks ahead."""
 
 
 class Lane(Struct, frozen=True):
@@ -70,8 +73,7 @@ class Plan:
         return None if lane is None else Times(lane.free_at, lane.free_at + self._duration(order, lane))
 
     def _play(self, queue: Sequence[Queued], lanes: Sequence[Lane]) -> None:
-        # A task that stands for many is cut into a piece for each lane, or one lane would get the work of all.
-        pieces = [min(round(task.stands_for), len(lanes)) for task in queue]
+        pieces = list(_pieces(queue, len(lanes)))
         left, demands = pieces.copy(), [task.order.demand() for task in queue]
 
         def best_first(capability: Capability) -> Iterator[int]:
@@ -93,3 +95,15 @@ class Plan:
             if stands_for == 1:
                 self._times[order.task_id] = Times(lane.free_at, ends)
             heapq.heappush(free, (ends, number, replace(lane, free_at=ends, models=order.models())))
+
+
+def _pieces(queue: Sequence[Queued], lanes: int) -> Iterator[int]:
+    """A task that stands for many is cut into pieces, or one lane would get the work of all.
+
+    The more there is ahead of it, the less that matters, so it gets fewer and a long plan stays cheap.
+    """
+    ahead = 0.0
+    for task in queue:
+        ahead += task.stands_for
+        share_of_lanes = min(task.stands_for / (_COARSENESS * ahead), 1)
+        yield min(round(task.stands_for), math.ceil(lanes * share_of_lanes))
