@@ -136,11 +136,11 @@ def test_a_service_that_trickles_holds_one_job_briefly_and_is_then_left_alone(co
     "bad",
     [{"worker": "w" * 2000}, {"gpu": "H100"}, {"model": "q"}, {"conditions": 3}, {"workload": Workload.of("unknown")}],
 )
-def test_one_bad_argument_costs_the_next_job_nothing(connect, server, bad):
-    client = connect(server.url)
-    with client.timed(**{"model": MODEL, "workload": JOB, "gpu": GPU} | bad) as run:
+def test_one_bad_argument_costs_the_next_job_nothing(connect, server, worker, bad):
+    client, model = connect(server.url), Model(worker)  # other tests teach the shared model timeouts
+    with client.timed(**{"model": model, "workload": JOB, "gpu": GPU} | bad) as run:
         assert (run.deadline, run.timeout_seconds) == (None, 7200)
-    with client.timed(MODEL, JOB, gpu=GPU) as run:
+    with client.timed(model, JOB, gpu=GPU) as run:
         assert run.timeout_seconds == run.deadline.timeout_seconds < 7200
 
 
