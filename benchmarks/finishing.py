@@ -52,7 +52,7 @@ class Fleet:
         self.now = max(ends, self.now)
         with self.database.writing() as writing:
             writing.update_head(alive_at=self.now)  # the service was up meanwhile
-        self.queue.advance(task_id, lambda task, now: transitions.finish(task, now, transitions.Report()))
+        self.queue.advance(task_id, lambda task, now: transitions.finish(task, now, transitions.Completion()))
         self.replica.catch_up(self.database.head())
         self.claim(worker)
         return task_id

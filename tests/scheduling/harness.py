@@ -9,7 +9,7 @@ from tasktime.domain.workload import SdWorkload
 from tasktime.estimation.engine import Engine
 from tasktime.scheduling import transitions
 from tasktime.scheduling.task import Capability, Offer, Order
-from tasktime.scheduling.transitions import Report
+from tasktime.scheduling.transitions import Completion
 from tasktime.scheduling.uploads import Upload
 from tasktime.storage import log
 from tasktime.storage.database import Database
@@ -64,7 +64,7 @@ class Fleet:
         return task and task.order.task_id
 
     def score(self, task_id="t", content=RESULT, dtype=None, attempt=None):
-        return self._do(task_id, transitions.score, self.engine.settings, Report(attempt, sha(content), dtype))
+        return self._do(task_id, transitions.score, self.engine.settings, Completion(attempt, sha(content), dtype))
 
     def validate(self, task_id="t", outcome="valid"):
         return self._do(task_id, transitions.validate, self.engine.settings, outcome)
@@ -73,7 +73,7 @@ class Fleet:
         return self._do(task_id, transitions.upload, Upload.of(content))
 
     def finish(self, task_id="t", tokens=42, attempt=None):
-        return self._do(task_id, transitions.finish, Report(attempt, completion_tokens=tokens))
+        return self._do(task_id, transitions.finish, Completion(attempt, completion_tokens=tokens))
 
     def fail(self, task_id="t", attempt=None):
         return self._do(task_id, transitions.fail, self.engine.settings, attempt)

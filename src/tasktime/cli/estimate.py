@@ -43,8 +43,8 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
     calculation = Calculation.of(engine, choice := choose_model(engine, question, fields))
     if choice.remark:
         tell(choice.remark)
-    if choice.offers:
-        tell(f"Timed so far: {'; '.join(str(offer.model) for offer in choice.offers)}")
+    if choice.suggestions:
+        tell(f"Timed so far: {'; '.join(str(suggestion.model) for suggestion in choice.suggestions)}")
     if as_json:
         show_json([_as_json(*outlook) for outlook in calculation.outlooks])
     else:

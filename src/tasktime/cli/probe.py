@@ -54,7 +54,7 @@ def probe(
     samples: list[Sample] = []
     with closing(InferenceServer(url, os.environ.get("OPENAI_API_KEY"))) as server:
         models = {name: read_model(fields | {"model": name}) for name in model or [_only(server.models())]}
-        plan = probing.Plan(
+        plan = probing.ProbePlan(
             models=models, gpu=gpu, budget_seconds=budget, images=images, parallel=parallel, repeat_prefix=repeat_prefix
         )
         with progress("Probing", "requests", plan.most_requests) as advance:

@@ -12,7 +12,7 @@ from tasktime.domain.identity import Model, model_for
 from tasktime.domain.sample import STORED_VRAM_BITS
 from tasktime.domain.workload import LlmWorkload
 from tasktime.scheduling.task import Capability, Offer, Order
-from tasktime.scheduling.transitions import Report
+from tasktime.scheduling.transitions import Completion
 from tasktime.scheduling.uploads import read_score
 from tasktime.task_types.registry import TaskTypes
 
@@ -89,10 +89,10 @@ def read_attempt(fields: Fields) -> int | None:
     return None if fields.get("attempt") is None else checks.count("attempt", fields["attempt"], minimum=1)
 
 
-def read_report(fields: Fields) -> Report:
+def read_completion(fields: Fields) -> Completion:
     score, tokens = fields.get("score"), fields.get("completion_tokens")
     dtype = checks.optional_name("execution_dtype", fields.get("execution_dtype"))
-    return Report(
+    return Completion(
         attempt=read_attempt(fields),
         score=None if score is None else read_score(score),
         execution_dtype=dtype and checks.name("execution_dtype", dtype.strip().lower()),

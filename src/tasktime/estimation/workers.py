@@ -48,7 +48,7 @@ class Worker(Struct, array_like=True, gc=False):
     """By the number of the record, the one used last at the end."""
 
 
-class Comparison(NamedTuple):
+class Standing(NamedTuple):
     ratio: float
     leaning: Verdict
     against_timeouts: bool = False
@@ -69,15 +69,15 @@ def judge(worker: Worker, record: Record, report: Report, tuning: Tuning) -> boo
     if len(record.peers) > PEERS_KEPT:
         del record.peers[next(iter(record.peers))]
 
-    comparison = _compare(worker.name, report, record, tuning)
+    standing = _compare(worker.name, report, record, tuning)
     pace = worker.paces.pop(record.number, None)
-    if comparison:
+    if standing:
         pace = worker.paces[record.number] = pace or Pace()
-        if not (report.timed_out or comparison.against_timeouts):
-            pace.add(comparison.ratio, tuning.tasks_judged)
+        if not (report.timed_out or standing.against_timeouts):
+            pace.add(standing.ratio, tuning.tasks_judged)
         if len(worker.paces) > RECORDS_KEPT:
             del worker.paces[next(iter(worker.paces))]
-    before, worker.leaning = worker.leaning, comparison.leaning if comparison else "normal"
+    before, worker.leaning = worker.leaning, standing.leaning if standing else "normal"
     return worker.leaning == before != "normal"
 
 
@@ -108,13 +108,13 @@ def summarize(worker: Worker, catalog: Catalog[Any], tuning: Tuning) -> WorkerSu
     )
 
 
-def _compare(name: str, report: Report, record: Record, tuning: Tuning) -> Comparison | None:
+def _compare(name: str, report: Report, record: Record, tuning: Tuning) -> Standing | None:
     others = _others(name, report, record)
     if not others:
         return None
     own = report.pace(record.weights)
     if len(others) == 1:  # neither of two can be called the odd one, so each is set beside the record
-        return Comparison(_excusing_load(own, report, others), "normal")
+        return Standing(_excusing_load(own, report, others), "normal")
     # Of two middle workers, the nearer one gives the benefit of the doubt.
     ranks = sorted([_rank(peer, record) for peer in [*others, record.peers.get(name, report)]])
     low, high = ranks[(len(ranks) - 1) // 2], ranks[len(ranks) // 2]
@@ -122,12 +122,12 @@ def _compare(name: str, report: Report, record: Record, tuning: Tuning) -> Compa
     ratio = _excusing_load(own / median, report, others)
     if report.timed_out:
         # A timeout hides how slow the task was, so it counts as slow while most workers finish.
-        return Comparison(ratio, "slow" if ratio > 1 and not median_timed_out else "normal")
+        return Standing(ratio, "slow" if ratio > 1 and not median_timed_out else "normal")
     if median_timed_out:
-        return Comparison(ratio, "fast", against_timeouts=True)
+        return Standing(ratio, "fast", against_timeouts=True)
     if ratio > tuning.worker_ratio:
-        return Comparison(ratio, "slow")
-    return Comparison(ratio, "fast" if ratio < 1 / tuning.worker_ratio else "normal")
+        return Standing(ratio, "slow")
+    return Standing(ratio, "fast" if ratio < 1 / tuning.worker_ratio else "normal")
 
 
 def _excusing_load(ratio: float, report: Report, others: list[Report]) -> float:

@@ -16,11 +16,11 @@ from tasktime.estimation.views import Outlook
 from tasktime.presentation import units
 
 _CONFIGURING_FIELDS = ("variant", "dtype", "quantize_bits", "quantization_config", "task_args")
-_MOST_OFFERED = 5
+_MOST_SUGGESTED = 5
 _LEAST_PART_SECONDS = 0.0005
 
 
-class Offer(NamedTuple):
+class Suggestion(NamedTuple):
     """A known configuration that the user may have meant."""
 
     task_type: str
@@ -32,7 +32,7 @@ class Choice(NamedTuple):
 
     question: Question
     remark: str
-    offers: list[Offer]
+    suggestions: list[Suggestion]
 
 
 class Part(NamedTuple):
@@ -63,8 +63,8 @@ def choose_model(engine: Engine, question: Question, given: Mapping[str, Any]) -
             asked, remark = namesakes[0], f"This is for {namesakes[0]}, the configuration that was timed most."
         else:
             remark = f"The configuration {asked} has not been timed."
-    others = [Offer(task_type, model) for model in namesakes if model != asked and (remark or len(namesakes) > 1)]
-    return Choice(replace(question, model=asked), remark, others[:_MOST_OFFERED])
+    others = [Suggestion(task_type, model) for model in namesakes if model != asked and (remark or len(namesakes) > 1)]
+    return Choice(replace(question, model=asked), remark, others[:_MOST_SUGGESTED])
 
 
 class Calculation(NamedTuple):
@@ -106,13 +106,14 @@ def parts(estimate: Estimate) -> list[Part]:
     ]
 
 
-def _near(engine: Engine, task_type: str, name: str) -> list[Offer]:
+def _near(engine: Engine, task_type: str, name: str) -> list[Suggestion]:
     """The same name under another task type, then names that hold it, and then those that are spelt alike."""
-    offers: dict[str, Offer] = {}
+    suggestions: dict[str, Suggestion] = {}
     for definition in sorted(engine.task_types, key=lambda each: each.name != task_type):
         for model in views.configurations(engine, definition.name):
-            offers.setdefault(model.name, Offer(definition.name, model))
-    holding = sorted((known for known in offers if name in known), key=len)
-    by_ending = {known.rpartition("/")[2]: known for known in offers}
-    alike = difflib.get_close_matches(name.rpartition("/")[2][:100], by_ending, n=_MOST_OFFERED, cutoff=0.7)
-    return [offers[known] for known in dict.fromkeys([*holding, *map(by_ending.__getitem__, alike)])][:_MOST_OFFERED]
+            suggestions.setdefault(model.name, Suggestion(definition.name, model))
+    holding = sorted((known for known in suggestions if name in known), key=len)
+    by_ending = {known.rpartition("/")[2]: known for known in suggestions}
+    alike = difflib.get_close_matches(name.rpartition("/")[2][:100], by_ending, n=_MOST_SUGGESTED, cutoff=0.7)
+    names = dict.fromkeys([*holding, *(by_ending[ending] for ending in alike)])
+    return [suggestions[known] for known in names][:_MOST_SUGGESTED]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tasktime.codec.flat import model_fields
 from tasktime.domain.workload import Workload
-from tasktime.presentation.calculation import Offer
+from tasktime.presentation.calculation import Suggestion
 from tasktime.presentation.links import link
 from tasktime.task_types.definition import Definition
 
@@ -52,10 +52,10 @@ class JobForm(NamedTuple):
         shown = {name for group in self._names().values() for name in group}
         return {name: message for name, message in self.errors.items() if name not in shown}
 
-    def link_to(self, offer: Offer) -> str:
+    def link_to(self, suggestion: Suggestion) -> str:
         """The same job for another model. Its sizes are kept if the task type is the same."""
-        kept = self.given if offer.task_type == self.definition.name else {}
-        return link("calculator", kept, task_type=offer.task_type, **model_fields(offer.model))
+        kept = self.given if suggestion.task_type == self.definition.name else {}
+        return link("calculator", kept, task_type=suggestion.task_type, **model_fields(suggestion.model))
 
     def _names(self) -> dict[str, list[str]]:
         is_llm = self.definition.name == "llm"

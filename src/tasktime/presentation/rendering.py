@@ -11,7 +11,7 @@ from tasktime.presentation.misses import target_of
 from tasktime.presentation.report import TraceReport
 
 
-class Frame(NamedTuple):
+class PageFrame(NamedTuple):
     """What stands around every page of the dashboard."""
 
     template: str

@@ -6,7 +6,7 @@ from tasktime.domain.conditions import Conditions
 from tasktime.domain.question import Question
 from tasktime.estimation.engine import Engine
 from tasktime.estimation.traffic import Activity, must_load
-from tasktime.scheduling.task import Moment, Offer, Order, Run, TaskState
+from tasktime.scheduling.task import Moment, Offer, Order, TaskRun, TaskState
 
 
 def priced(engine: Engine, order: Order) -> TaskState:
@@ -28,7 +28,7 @@ def priced(engine: Engine, order: Order) -> TaskState:
 
 def begin(
     engine: Engine, order: Order, offer: Offer, activity: Activity, previous: frozenset[str] | None, now: Moment
-) -> Run:
+) -> TaskRun:
     """`activity` is the worker's, and is told of the start. `previous` holds the models of its last task."""
     switched = _switches_model(order, offer, activity, previous, engine.settings.policy)
     mark = activity.start(order.model.name, now.wall, model_switched=switched)
@@ -38,7 +38,7 @@ def begin(
     # Where nobody knows, allow time for a load, but neither expect one nor learn the task as one.
     allowed = replace(expected, conditions=replace(mark.conditions, model_switched=switched is not False))
     timeout = engine.deadline(allowed).timeout_seconds
-    return Run(
+    return TaskRun(
         worker=offer.worker,
         gpu=offer.capability.gpu,
         started=now,
@@ -52,7 +52,7 @@ def begin(
     )
 
 
-def with_time_for_load(engine: Engine, order: Order, run: Run, activity: Activity, now: Moment) -> Run:
+def with_time_for_load(engine: Engine, order: Order, run: TaskRun, activity: Activity, now: Moment) -> TaskRun:
     """Ask again with the conditions as they have turned out. This only ever adds time, and only under load."""
     if run.mark is None or engine.settings.policy == "relay":
         return run

@@ -91,7 +91,7 @@ class Offer(Struct, frozen=True, kw_only=True):
     request_id: str | None = None
 
 
-class Run(Struct, frozen=True, kw_only=True):
+class TaskRun(Struct, frozen=True, kw_only=True):
     """The attempt in hand."""
 
     worker: str
@@ -150,7 +150,7 @@ class TaskState(Struct, frozen=True, kw_only=True):
     """The one current deadline, on the `Moment.uptime` clock."""
     exact_seconds: float | None = None
     """The estimate without a quote's floor of 1 s."""
-    run: Run | None = None
+    run: TaskRun | None = None
     earlier: tuple[Attempt, ...] = ()
     """The attempts after which it went back to the queue."""
     overran: bool = False

@@ -21,7 +21,7 @@ from tasktime.domain.errors import Conflict, InvalidInput
 from tasktime.domain.identity import as_executed
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import LlmWorkload, with_output
-from tasktime.scheduling.task import TERMINAL, Moment, Offer, Run, Status, TaskState
+from tasktime.scheduling.task import TERMINAL, Moment, Offer, Status, TaskRun, TaskState
 from tasktime.scheduling.uploads import Upload
 from tasktime.settings import Settings
 
@@ -37,7 +37,7 @@ _TIMEOUT_REASONS: dict[Status, str] = {
 }
 
 
-class Report(Struct, frozen=True):
+class Completion(Struct, frozen=True):
     """What a worker says when it is done."""
 
     attempt: int | None = None
@@ -92,11 +92,11 @@ def may_start(task: TaskState, offer: Offer) -> bool:
     return True
 
 
-def start(task: TaskState, run: Run) -> Step:
+def start(task: TaskState, run: TaskRun) -> Step:
     return extend(replace(task, status="started", last_call=f"start {run.gpu!r} {run.worker}"), run)
 
 
-def extend(task: TaskState, run: Run) -> Step:
+def extend(task: TaskState, run: TaskRun) -> Step:
     """Give a started task this run. It is due at the end of its lease or of its time, whichever comes first."""
     allowed = run.limit_seconds if task.overran else run.timeout_seconds
     return Step(replace(task, run=run, due=min(run.started.uptime + allowed, run.lease_ends), version=task.version + 1))
@@ -112,12 +112,12 @@ def heartbeat(task: TaskState, now: Moment, attempt: int | None, progress: float
     return extend(task, run)
 
 
-def score(task: TaskState, now: Moment, settings: Settings, report: Report) -> Step:
-    _fence(task, report.attempt)
-    call = f"score {report.score} {report.execution_dtype}"
+def score(task: TaskState, now: Moment, settings: Settings, completion: Completion) -> Step:
+    _fence(task, completion.attempt)
+    call = f"score {completion.score} {completion.execution_dtype}"
     if _repeats(task, call, "started"):
         return Step(task)
-    done = {"score": report.score, "execution_dtype": report.execution_dtype, "scored": now}
+    done = {"score": completion.score, "execution_dtype": completion.execution_dtype, "scored": now}
     return Step(_moved(task, call, "score_ready", now, settings.validation_timeout_seconds, **done))
 
 
@@ -145,16 +145,16 @@ def upload(task: TaskState, now: Moment, result: Upload) -> Step:
     return _sampled(_moved(task, call, "succeeded", now, completion_tokens=tokens), tokens)
 
 
-def finish(task: TaskState, now: Moment, report: Report) -> Step:
+def finish(task: TaskState, now: Moment, completion: Completion) -> Step:
     """Score, validation and result at once, from a caller that trusts the worker."""
-    _fence(task, report.attempt)
+    _fence(task, completion.attempt)
     call, tokens = (
-        f"finish {report.score} {report.execution_dtype} {report.completion_tokens}",
-        report.completion_tokens,
+        f"finish {completion.score} {completion.execution_dtype} {completion.completion_tokens}",
+        completion.completion_tokens,
     )
     if _repeats(task, call, "started"):
         return Step(task)
-    done = {"score": report.score, "execution_dtype": report.execution_dtype, "scored": now}
+    done = {"score": completion.score, "execution_dtype": completion.execution_dtype, "scored": now}
     return _sampled(_moved(task, call, "succeeded", now, completion_tokens=tokens, due=None, **done), tokens)
 
 
@@ -219,7 +219,7 @@ def _needs_result(task: TaskState) -> bool:
     return isinstance(task.order.workload, LlmWorkload)
 
 
-def _interrupted(run: Run, end: Moment) -> bool:
+def _interrupted(run: TaskRun, end: Moment) -> bool:
     """A worker cannot report while the service is down. A stall too brief to show in the duration is let pass."""
     return abs(end.downtime - run.started.downtime) > NEGLIGIBLE_DOWNTIME * (end.wall - run.started.wall)
 
@@ -259,7 +259,9 @@ def _sampled(task: TaskState, tokens: int | None) -> Step:
     return Step(replace(task, sampled=True), _sample(task, run, seconds, scored, tokens, timed_out=False))
 
 
-def _sample(task: TaskState, run: Run, seconds: float, at: Moment, tokens: int | None, *, timed_out: bool) -> Sample:
+def _sample(
+    task: TaskState, run: TaskRun, seconds: float, at: Moment, tokens: int | None, *, timed_out: bool
+) -> Sample:
     return Sample(
         model=as_executed(task.order.model, task.execution_dtype),
         workload=with_output(task.order.workload, tokens),

@@ -36,7 +36,7 @@ _INSTRUCTION = "Write a very long story from these notes. Do not stop early.".sp
 _IRRATIONAL_STEPS = 0.7548776662, 0.5698402910  # the R2 sequence fills a square evenly from the first points on
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class ProbePlan(Struct, frozen=True, kw_only=True):
     models: Mapping[str, Model]
     """By the names that the server knows."""
     gpu: Gpu
@@ -59,7 +59,7 @@ class Plan(Struct, frozen=True, kw_only=True):
 class Probe:
     """Prompt and output lengths vary independently. One scale on both fits them to the budget and the context."""
 
-    def __init__(self, server: InferenceServer, plan: Plan) -> None:
+    def __init__(self, server: InferenceServer, plan: ProbePlan) -> None:
         self._server, self._plan, self._traffic = server, plan, Traffic()
         self._ends = time.monotonic() + plan.budget_seconds
         self._numbers = count()

@@ -14,7 +14,6 @@ from msgspec import Struct
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 from tasktime.sources import reading
-from tasktime.sources.allowance import Allowance
 from tasktime.sources.defaults import Defaults, Endpoint
 from tasktime.sources.formats.arrow import Frame, is_frame
 from tasktime.sources.row_ids import digest
@@ -22,6 +21,7 @@ from tasktime.sources.rows import Item, Skip
 from tasktime.sources.spool import Spool
 from tasktime.sources.table import columns
 from tasktime.sources.table.header import TableOptions
+from tasktime.sources.tolerance import Tolerance
 from tasktime.task_types.registry import TaskTypes
 
 Source = str | os.PathLike[str] | Frame
@@ -79,7 +79,7 @@ class Timings:
         how, (shown, label) = self._how, _names(source)
         defaults = Defaults({"source": label} | how.fields, self._endpoints, self._task_types)
         options = _table_options(how, self._task_types, defaults)
-        before, rows, bad_rows = self.spool.rows, 0, Allowance(_MOST_BAD_ROWS)
+        before, rows, bad_rows = self.spool.rows, 0, Tolerance(_MOST_BAD_ROWS)
 
         def note(text: str) -> None:
             if len(self.notes) < _MOST_NOTES:

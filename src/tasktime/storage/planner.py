@@ -31,7 +31,7 @@ SHORT_QUEUE = 100
 logger = logging.getLogger(__name__)
 
 
-class Forecast(NamedTuple):
+class Eta(NamedTuple):
     starts_in_seconds: float | None = None
     finishes_in_seconds: float | None = None
 
@@ -49,15 +49,15 @@ class Planner:
         self._made: _Made | None = None
         self._making = threading.Lock()
 
-    def forecasts(self, tasks: list[TaskState], now: Moment) -> list[Forecast]:
+    def forecasts(self, tasks: list[TaskState], now: Moment) -> list[Eta]:
         queued = [task for task in tasks if task.status == "queued"]
         planned = iter(self._planned(queued) if queued else ())
         return [next(planned) if task.status == "queued" else _under_way(task, now) for task in tasks]
 
-    def if_queued_now(self, task: TaskState) -> Forecast:
+    def if_queued_now(self, task: TaskState) -> Eta:
         return self._planned([task], arriving=True)[0]
 
-    def _planned(self, tasks: list[TaskState], *, arriving: bool = False) -> list[Forecast]:
+    def _planned(self, tasks: list[TaskState], *, arriving: bool = False) -> list[Eta]:
         """The call that asks may have been committed already, so trouble here promises nothing and fails nothing."""
         try:
             with self._queue.reading() as view:
@@ -67,7 +67,7 @@ class Planner:
         except Exception as error:
             if not isinstance(error, Unavailable):
                 logger.exception("The queue could not be planned")
-            return [Forecast()] * len(tasks)
+            return [Eta()] * len(tasks)
 
     def _plan(self, view: QueueView) -> Plan:
         made = self._made
@@ -102,17 +102,17 @@ def _position(task: TaskState, view: QueueView) -> Position:
     return place_of(task, stored_settings(view.head).priority_doubling_seconds), task.created_at
 
 
-def _under_way(task: TaskState, now: Moment) -> Forecast:
+def _under_way(task: TaskState, now: Moment) -> Eta:
     if task.status in TERMINAL or task.run is None:
-        return Forecast()
-    return Forecast(0.0, task.run.remaining_seconds(now) if task.status == "started" else 0.0)
+        return Eta()
+    return Eta(0.0, task.run.remaining_seconds(now) if task.status == "started" else 0.0)
 
 
-def _from_plan(plan: Plan, task: TaskState, view: QueueView) -> Forecast:
+def _from_plan(plan: Plan, task: TaskState, view: QueueView) -> Eta:
     if (times := plan.times(task.order, _position(task, view))) is None:
-        return Forecast()
+        return Eta()
     wait = max(times.starts_at - view.now.wall, 0.0)
-    return Forecast(wait, wait + times.finishes_at - times.starts_at)
+    return Eta(wait, wait + times.finishes_at - times.starts_at)
 
 
 def _lanes(view: QueueView, running: list[TaskState]) -> list[Lane]:

@@ -15,9 +15,9 @@ from tasktime.scheduling import runs, transitions
 from tasktime.scheduling.task import Moment, Offer, Order, TaskState
 from tasktime.storage import log, schema
 from tasktime.storage.database import Database, Head
-from tasktime.storage.session import Session, Transition
 from tasktime.storage.stored_settings import check_defined
 from tasktime.storage.task_rows import TaskRows
+from tasktime.storage.transaction import Transaction, Transition
 from tasktime.storage.worker_rows import WorkerRows
 
 _BATCH = 200
@@ -55,49 +55,49 @@ class TaskQueue:
 
     def create(self, order: Order) -> tuple[TaskState, Moment]:
         new = runs.priced(self._engine(), order)
-        with self._session() as session:
-            task = session.rows.get(order.task_id)
+        with self._transaction() as transaction:
+            task = transaction.rows.get(order.task_id)
             if task is None:
-                check_defined(session.writing.head, [order.workload])
-                task = transitions.create(new, session.now, session.engine.settings)
-                session.rows.insert(task, session.writing.head.last_task + 1)
-                session.has_news = True
+                check_defined(transaction.writing.head, [order.workload])
+                task = transitions.create(new, transaction.now, transaction.engine.settings)
+                transaction.rows.insert(task, transaction.writing.head.last_task + 1)
+                transaction.has_news = True
             elif task.order != order:
                 raise Conflict("another task has this task_id")
-            return task, session.now
+            return task, transaction.now
 
     def start(self, task_id: str, offer: Offer) -> tuple[TaskState, Moment]:
-        with self._session() as session:
-            return session.start(session.current(task_id), offer), session.now
+        with self._transaction() as transaction:
+            return transaction.start(transaction.current(task_id), offer), transaction.now
 
     def claim(self, offer: Offer, wait_seconds: float = 0) -> tuple[TaskState | None, Moment]:
         """This never waits. `wait_seconds` says for how long the worker will, if there is no task."""
-        with self._session() as session:
-            if task := session.rows.claimed_by(offer):
-                return session.expire(task), session.now
-            while task := session.best_for(offer):
-                if session.expire(task) is task:
-                    return session.start(task, offer), session.now
-            session.note_idle(offer, wait_seconds)
-            return None, session.now
+        with self._transaction() as transaction:
+            if task := transaction.rows.claimed_by(offer):
+                return transaction.expire(task), transaction.now
+            while task := transaction.best_for(offer):
+                if transaction.expire(task) is task:
+                    return transaction.start(task, offer), transaction.now
+            transaction.note_idle(offer, wait_seconds)
+            return None, transaction.now
 
     def advance(self, task_id: str, transition: Transition) -> tuple[TaskState, Moment]:
-        with self._session() as session:
-            before = session.current(task_id)
-            task = session.move_deadline(session.apply(before, transition))
+        with self._transaction() as transaction:
+            before = transaction.current(task_id)
+            task = transaction.move_deadline(transaction.apply(before, transition))
             if task is not before and task.status == "succeeded":
-                task = session.settle_group(task)
-            return task, session.now
+                task = transaction.settle_group(task)
+            return task, transaction.now
 
     def sweep(self) -> None:
         """Show that the service is up, and apply the deadlines that have passed. Call it every 0.25 s."""
         with self._database.reading() as connection:
             more = TaskRows(connection).any_open()
         while more:
-            with self._session(announce=False) as session:  # waiting for the replica would stop the heartbeat
-                due = session.rows.due_before(session.now.uptime, _BATCH, but=self._stuck)
+            with self._transaction(announce=False) as transaction:  # waiting for the replica would stop the heartbeat
+                due = transaction.rows.due_before(transaction.now.uptime, _BATCH, but=self._stuck)
                 for task_id in due:
-                    self._expire(session, task_id)
+                    self._expire(transaction, task_id)
             more = len(due) == _BATCH
 
     def remove_ended(self, older_than_seconds: float) -> None:
@@ -105,10 +105,10 @@ class TaskQueue:
             cutoff = self._clock(connection) - older_than_seconds
             more = TaskRows(connection).any_ended_before(cutoff)
         while more:
-            with self._session() as session:
+            with self._transaction() as transaction:
                 busy = sa.select(schema.tasks.c.worker).where(schema.tasks.c.status == "started")
-                session.workers.remove_unseen_since(cutoff - _WORKERS_KEPT_SECONDS, but=busy)
-                more = session.rows.remove_ended_before(cutoff, 5 * _BATCH) == 5 * _BATCH
+                transaction.workers.remove_unseen_since(cutoff - _WORKERS_KEPT_SECONDS, but=busy)
+                more = transaction.rows.remove_ended_before(cutoff, 5 * _BATCH) == 5 * _BATCH
 
     @contextmanager
     def reading(self) -> Iterator[QueueView]:
@@ -117,9 +117,9 @@ class TaskQueue:
             now = Moment(self._clock(connection), head.downtime)
             yield QueueView(TaskRows(connection), WorkerRows(connection), now, head)
 
-    def _expire(self, session: Session, task_id: str) -> None:
+    def _expire(self, transaction: Transaction, task_id: str) -> None:
         try:
-            session.current(task_id)
+            transaction.current(task_id)
         except exc.SQLAlchemyError:
             raise
         except Exception:  # one damaged task must not keep the others' deadlines from passing
@@ -127,18 +127,19 @@ class TaskQueue:
             self._stuck.add(task_id)
 
     @contextmanager
-    def _session(self, *, announce: bool = True) -> Iterator[Session]:
+    def _transaction(self, *, announce: bool = True) -> Iterator[Transaction]:
         refusal = None
         with self._database.writing() as writing:
-            session = Session(writing, self._clock(writing.connection), self._engine())
+            transaction = Transaction(writing, self._clock(writing.connection), self._engine())
             try:
-                yield session
+                yield transaction
             except (Conflict, InvalidInput, NotFound) as error:
                 refusal = error  # an expiry that was applied on the way must still be committed
-            if session.has_news:
+            if transaction.has_news:
                 writing.update_head(last_task=writing.head.last_task + 1)
-            appended = session.samples and log.append(writing, self._with_room(session.samples), now=session.now.wall)
-        if session.has_news:
+            samples = self._with_room(transaction.samples)
+            appended = samples and log.append(writing, samples, now=transaction.now.wall)
+        if transaction.has_news:
             self._on_news()
         if appended and announce:
             self._on_append(writing.head.last_entry)

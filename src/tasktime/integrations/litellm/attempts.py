@@ -21,7 +21,7 @@ class _Ticket(str):
 
 
 @dataclass
-class Attempt:
+class CallAttempt:
     stopwatch: Stopwatch
     server: Server
     call_type: str
@@ -47,9 +47,9 @@ class Attempts:
     """The attempts that have begun and have not been reported."""
 
     def __init__(self) -> None:
-        self._open: dict[str, tuple[Attempt, weakref.ref[_Ticket]]] = {}
+        self._open: dict[str, tuple[CallAttempt, weakref.ref[_Ticket]]] = {}
 
-    def add(self, details: Details, attempt: Attempt) -> None:
+    def add(self, details: Details, attempt: CallAttempt) -> None:
         details[_KEY] = ticket = _Ticket(uuid.uuid4().hex)
         self._open[str(ticket)] = attempt, weakref.ref(ticket)
 
@@ -62,11 +62,11 @@ class Attempts:
     def has_followed(self, details: Details) -> bool:
         return _KEY in details
 
-    def get(self, details: Details) -> Attempt | None:
+    def get(self, details: Details) -> CallAttempt | None:
         found = self._open.get(details.get(_KEY, ""))
         return found[0] if found else None
 
-    def pop(self, details: Details) -> Attempt | None:
+    def pop(self, details: Details) -> CallAttempt | None:
         found = self._open.pop(details.get(_KEY, ""), None)
         return found[0] if found else None
 

@@ -19,7 +19,7 @@ from tasktime.domain.conditions import Conditions
 from tasktime.domain.identity import Gpu
 from tasktime.domain.question import Question
 from tasktime.integrations.complaints import Complaints
-from tasktime.integrations.litellm.attempts import Attempt, Attempts, Details
+from tasktime.integrations.litellm.attempts import Attempts, CallAttempt, Details
 from tasktime.integrations.litellm.outcomes import SOURCE, Outcomes
 from tasktime.integrations.litellm.requests import Arguments, model_of, own_timeout, workload_of
 from tasktime.integrations.litellm.routing import Routing
@@ -147,18 +147,18 @@ class TasktimeCallback(CustomLogger):
     async def async_log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_failure_event(kwargs, response_obj, start_time, end_time)
 
-    def _begin(self, details: Details, arguments: Arguments, call_type: str) -> Attempt | None:
+    def _begin(self, details: Details, arguments: Arguments, call_type: str) -> CallAttempt | None:
         self._attempts.forget(details)
         self._attempts.sweep()
         server = self._servers.behind(arguments)
         if server is None:
             return None
         stopwatch = Stopwatch(_question(arguments, server), server.name)
-        attempt = Attempt(stopwatch, server, call_type, own_timeout(arguments))
+        attempt = CallAttempt(stopwatch, server, call_type, own_timeout(arguments))
         self._attempts.add(details, attempt)
         return attempt
 
-    async def _with_deadline(self, arguments: dict[str, Any], attempt: Attempt) -> dict[str, Any] | None:
+    async def _with_deadline(self, arguments: dict[str, Any], attempt: CallAttempt) -> dict[str, Any] | None:
         question = attempt.stopwatch.question
         deadline = await self._timer.ask_async(_deadline_call(question, attempt.server, question.conditions))
         if deadline is None:

@@ -9,7 +9,7 @@ from tasktime.client.stopwatch import is_timeout
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import output_of
 from tasktime.integrations.complaints import Complaints
-from tasktime.integrations.litellm.attempts import Attempt, Attempts, Details, caller_left
+from tasktime.integrations.litellm.attempts import Attempts, CallAttempt, Details, caller_left
 from tasktime.integrations.litellm.routing import Routing
 from tasktime.sources.defaults import Defaults
 from tasktime.sources.formats import litellm as payloads
@@ -44,7 +44,7 @@ class Outcomes:
             elif not self._attempts.has_followed(details) and (sample := self._read(details)):
                 self._reporter.add(sample)
 
-    def _ended(self, attempt: Attempt, details: Details, error: BaseException | None) -> None:
+    def _ended(self, attempt: CallAttempt, details: Details, error: BaseException | None) -> None:
         if caller_left(details):  # LiteLLM logs it as a success, and guesses its tokens
             return
         if error:
@@ -52,14 +52,14 @@ class Outcomes:
         elif read := self._read(details):
             self._succeeded(attempt, read)
 
-    def _succeeded(self, attempt: Attempt, read: Sample) -> None:
+    def _succeeded(self, attempt: CallAttempt, read: Sample) -> None:
         """The log knows the tokens, and the stopwatch knows the time and the load."""
         run = attempt.stopwatch.run
         run.completion_tokens, run.cached_tokens = output_of(read.workload)[0], read.conditions.cached_tokens
         sample = attempt.stopwatch.sample(timed_out=False, source=SOURCE)
         self._reporter.add(replace(sample, workload=read.workload, sample_id=read.sample_id or sample.sample_id))
 
-    def _failed(self, attempt: Attempt, error: BaseException, *, streamed: bool) -> None:
+    def _failed(self, attempt: CallAttempt, error: BaseException, *, streamed: bool) -> None:
         attempt.stopwatch.stop()
         if attempt.server.worker and getattr(error, "status_code", None) not in _BAD_REQUESTS:
             self._routing.note_failure(attempt.server.worker)

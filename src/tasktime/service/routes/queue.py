@@ -28,8 +28,8 @@ from tasktime.service.requests import (
     typed_query,
     wait_seconds,
 )
-from tasktime.storage.session import UNKNOWN_TASK
 from tasktime.storage.task_rows import TaskFilter
+from tasktime.storage.transaction import UNKNOWN_TASK
 
 _WAIT = {"wait_seconds": Field("size", "Answer when the task ends, or after this long; at most 60")}
 _STATUS = Field("text", "Only tasks of this status, in the order of the queue", get_args(Status))

@@ -16,9 +16,9 @@ from tasktime.codec.tasks import (
     ORDER_FIELDS,
     read_attempt,
     read_claim,
+    read_completion,
     read_offer,
     read_order,
-    read_report,
 )
 from tasktime.codec.vocabulary import EXECUTION_DTYPE, Field, Fields
 from tasktime.domain import checks
@@ -35,7 +35,7 @@ from tasktime.service.requests import (
     wait_seconds,
     with_fields,
 )
-from tasktime.storage.session import Transition
+from tasktime.storage.transaction import Transition
 
 _TASK = "/v2/tasks/{task_id:str}"
 _REQUEST_ID = {"request_id": Field("text", "A repeat with the same id is harmless, whatever has happened since")}
@@ -98,8 +98,8 @@ async def score_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     settings = runtime_of(request).engine.settings
 
     def prepare(fields: Fields) -> Transition:
-        report = replace(read_report(fields), score=read_score(fields.get("score")))
-        return lambda task, now: transitions.score(task, now, settings, report)
+        completion = replace(read_completion(fields), score=read_score(fields.get("score")))
+        return lambda task, now: transitions.score(task, now, settings, completion)
 
     return await _advance(request, task_id, prepare)
 
@@ -128,8 +128,8 @@ async def finish_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     """Score, validation and result in one call, for a fleet that trusts its workers."""
 
     def prepare(fields: Fields) -> Transition:
-        report = read_report(fields)
-        return lambda task, now: transitions.finish(task, now, report)
+        completion = read_completion(fields)
+        return lambda task, now: transitions.finish(task, now, completion)
 
     return await _advance(request, task_id, prepare)
 

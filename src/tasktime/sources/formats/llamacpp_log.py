@@ -8,11 +8,11 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tasktime.domain.errors import InvalidInput
-from tasktime.sources.allowance import Allowance
 from tasktime.sources.log_clock import LogClock
 from tasktime.sources.recent import Recent
 from tasktime.sources.rows import Item, Row, Skip
 from tasktime.sources.text import Text
+from tasktime.sources.tolerance import Tolerance
 
 _PHRASE = re.compile(
     "eval time|total time|print_timing|new prompt|stop processing|loading model|model loaded|loaded meta| on port "
@@ -96,12 +96,12 @@ def read(text: Text) -> Iterator[Item]:
 
 def _lines(text: Text, clock: LogClock) -> Iterator[_Line]:
     """A line that names no process continues the message before it."""
-    process, allowance = "", Allowance(_MOST_STRAY_LINES)
+    process, tolerance = "", Tolerance(_MOST_STRAY_LINES)
     for number, line in text.lines_with(_PHRASE):
         is_routers = bool(_ROUTED.search(line))
         if is_routers or _TOTAL.search(line):
-            allowance.earn()
-        elif not allowance.spend():
+            tolerance.earn()
+        elif not tolerance.spend():
             raise InvalidInput("", f"line {number}: over {_MOST_STRAY_LINES:,} lines of timings belong to no request")
         prefix = line[: found.start()] if (found := _PHRASE.search(line)) else ""
         process = found[1] or found[2] if (found := _PROCESS.search(prefix)) else process

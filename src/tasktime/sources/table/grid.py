@@ -5,12 +5,12 @@ from itertools import islice
 from typing import Any
 
 from tasktime.domain.errors import InvalidInput
-from tasktime.sources.allowance import Allowance
 from tasktime.sources.rows import Skip
 from tasktime.sources.table.cells import Locale
 from tasktime.sources.table.fields import type_of
 from tasktime.sources.table.header import Header, TableOptions
 from tasktime.sources.table.rows import TableRow
+from tasktime.sources.tolerance import Tolerance
 from tasktime.sources.values import narrow, plain
 
 Lines = Iterator[tuple[int, list[Any]]]
@@ -43,10 +43,10 @@ class Grid:
         self._survey(semicolons)
 
     def rows(self) -> Iterator[TableRow | Skip]:
-        titles, width, allowance = self._titles, self._width, Allowance(MOST_EMPTY_ROWS)
+        titles, width, tolerance = self._titles, self._width, Tolerance(MOST_EMPTY_ROWS)
         for line, row in islice(self._lines(), 1, None):
             if not row or row == titles or _is_blank(row) or (len(row) < width and str(row[0]).startswith("#")):
-                if not allowance.spend():
+                if not tolerance.spend():
                     raise too_many_empty_rows(line)
             elif isinstance(row[0], str) and plain(row[0][:20]) in _SUMMARIES:
                 yield Skip(line, "the row sums up other rows", bad=False)
@@ -54,7 +54,7 @@ class Grid:
                 fix = "a value with the separator in it needs quotes" if len(row) > width else "it may be cut short"
                 yield Skip(line, f"the row does not have the header's {width} cells; {fix}", example=str(len(row)))
             else:
-                allowance.earn()
+                tolerance.earn()
                 yield TableRow(line, self.header, row + [""] * (len(titles) - len(row)))
 
     def _survey(self, semicolons: bool) -> None:

@@ -9,7 +9,7 @@ from litestar import MediaType, Response, get
 from litestar.exceptions import HTTPException
 
 from tasktime.presentation.paging import Pager
-from tasktime.presentation.rendering import Frame, render
+from tasktime.presentation.rendering import PageFrame, render
 from tasktime.service.access import Access
 from tasktime.service.replies import AnyRequest, Failure, on_error
 from tasktime.service.requests import Page, read_query, runtime_of
@@ -26,7 +26,7 @@ _API_PATHS = ("/v1/", "/v2/")
 
 def page(request: AnyRequest, template: str, status: int = 200, /, **values: Any) -> Response[str]:
     runtime = runtime_of(request)
-    frame = Frame(
+    frame = PageFrame(
         template=template,
         here=addresses.here(request),
         way_to_root=addresses.way_to_root(request),

@@ -10,7 +10,7 @@ from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
 from tasktime.scheduling import runs, transitions
 from tasktime.scheduling.ordering import is_kept_from
-from tasktime.scheduling.task import TERMINAL, Moment, Offer, Run, TaskState
+from tasktime.scheduling.task import TERMINAL, Moment, Offer, TaskRun, TaskState
 from tasktime.scheduling.transitions import Step
 from tasktime.storage.database import Writing
 from tasktime.storage.demands import Turn, key_of
@@ -27,7 +27,7 @@ Transition = Callable[[TaskState, Moment], Step]
 logger = logging.getLogger(__name__)
 
 
-class Session:
+class Transaction:
     def __init__(self, writing: Writing, wall: float, engine: Engine) -> None:
         silence = wall - writing.head.alive_at
         if abs(silence) > HEARTBEAT_SECONDS:
@@ -134,7 +134,7 @@ class Session:
         settled = [self.apply(twin, lambda twin, _: transitions.share_tokens(twin, tokens)) for twin in twins]
         return next(twin for twin in settled if twin.order.task_id == task.order.task_id)
 
-    def _tell_worker(self, task: TaskState, run: Run, step: Step) -> Step:
+    def _tell_worker(self, task: TaskState, run: TaskRun, step: Step) -> Step:
         """Keep the worker's counts. Once it is done with a task, the step gets the conditions that the task met."""
         if task.status != "started" and step.outcome != "invalidated":
             return step

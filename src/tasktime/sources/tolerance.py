@@ -1,7 +1,7 @@
 """A limit on the effort that is spent on the useless parts of a file."""
 
 
-class Allowance:
+class Tolerance:
     """It starts at `free`, and each useful row adds to it, so that a large file may have its share of faults."""
 
     _PER_ROW = 100
