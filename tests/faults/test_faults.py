@@ -2,7 +2,9 @@
 
 import itertools
 import json
+import os
 import random
+import signal
 import socket
 import subprocess
 import threading
@@ -16,7 +18,7 @@ import sqlalchemy as sa
 
 from tasktime.storage import log
 from tasktime.storage.database import Database
-from tests.support.environment import EXAMPLE, eventually, missing
+from tests.support.environment import EXAMPLE, children, eventually, missing
 from tests.support.postgres import Postgres
 from tests.support.server import GPU, JOB, SAMPLE
 
@@ -222,3 +224,33 @@ def test_sigterm_lets_a_request_in_progress_finish(serve, db):
         connection.sendall(body[1:])
         assert connection.recv(1000).startswith(b"HTTP/1.1 200")
     assert (server.process.wait(30), len(logged(db))) == (0, 1)
+
+
+def test_sigterm_ends_a_process_that_has_yet_to_serve(serve):
+    with closing(Postgres()) as cluster:
+        server = serve(cluster.new_database())
+        cluster.stop()
+        os.kill(children(server.process.pid)[-1], signal.SIGKILL)
+        eventually(lambda: "waits to start" in server.log.read_text())
+        assert server.stop() == 0 and "refused to gracefully stop" not in server.log.read_text()
+        cluster.start()
+
+
+def test_a_span_that_was_held_back_outlasts_a_failed_write(serve):
+    def send(**span):
+        span |= {"traceId": "ab" * 16, "startTimeUnixNano": 10**18, "endTimeUnixNano": 10**18 + 10**9}
+        span["attributes"] = [{"key": key, "value": value} for key, value in (usage | span.pop("more", {})).items()]
+        body = {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
+        return server.http.post("/v1/traces?gpu_name=G&gpu_vram=8", json=body).status_code
+
+    usage = {"gen_ai.usage.input_tokens": {"intValue": 17}, "gen_ai.usage.output_tokens": {"intValue": 66}}
+    parent = {"spanId": "01" * 8, "more": {"gen_ai.request.model": {"stringValue": "qwen"}}}
+    with closing(Postgres()) as cluster:
+        server = serve(cluster.new_database())
+        assert send(spanId="02" * 8, parentSpanId=parent["spanId"]) == 200
+        cluster.stop()
+        assert send(**parent) == 503
+        cluster.start()
+        eventually(lambda: send(**parent) == 200)
+        assert [sample.model.name for sample in logged(server.db)] == ["qwen"]
+        server.stop()

@@ -7,13 +7,12 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 import httpx
 import psycopg
 import pytest
 
-from tests.support.environment import eventually
+from tests.support.environment import children, eventually
 from tests.support.postgres import Postgres
 from tests.support.server import SAMPLE
 
@@ -30,12 +29,6 @@ def rows():
 with Database(sys.argv[1]).writing() as writing:
     writing.connection.connection.cursor().executemany("UPDATE head SET last_entry = last_entry + %s", rows())
 """
-
-
-def children(pid):
-    return [
-        int(child) for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()
-    ]
 
 
 @contextmanager

@@ -43,3 +43,8 @@ def eventually(check, seconds=30):
         assert time.monotonic() < ends, "the condition never came true"
         time.sleep(0.02)
     return found
+
+
+def children(pid):
+    tasks = Path(f"/proc/{pid}/task").iterdir()
+    return [int(child) for task in tasks for child in (task / "children").read_text().split()]

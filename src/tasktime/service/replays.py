@@ -34,6 +34,7 @@ class Replays:
         self._epoch, self._marked_at, self._outdated_since = replica.epoch, 0.0, time.monotonic()
         self._rest_seconds, self._rested_at = FIRST_REST_SECONDS, 0.0
         self._helper: subprocess.Popen[bytes] | None = None
+        self._stopped = False
 
     def run_if_due(self, head: Head) -> None:
         now = time.monotonic()
@@ -47,7 +48,10 @@ class Replays:
         causes: list[str] = [*sorted(self._database.causes_since(self._replica.epoch))] or ["unknown"]
         if causes == ["late samples"] and now < self._rested_at:
             return
-        self._replica.replay(self._with_snapshot(self._database.head()))
+        head = self._with_snapshot(self._database.head())
+        if self._stopped:
+            return
+        self._replica.replay(head)
         self._outdated_since = ended = time.monotonic()
         self.counts.update(causes)
         logger.info("The log was learned again in %.1f s, because of: %s", ended - now, ", ".join(causes))
@@ -59,6 +63,7 @@ class Replays:
             self._rested_at = ended + self._rest_seconds
 
     def stop(self) -> None:
+        self._stopped = True
         if self._helper:
             self._helper.kill()
 

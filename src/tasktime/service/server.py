@@ -4,6 +4,7 @@ import gc
 import logging
 import multiprocessing
 import os
+import signal
 import socket
 import sys
 import threading
@@ -75,6 +76,8 @@ def serve(config: Config, address: str) -> None:
 
 
 def _load(config: Config) -> Any:
+    for number in (signal.SIGTERM, signal.SIGINT):  # until it serves, it has the parent's handlers, which stop nothing
+        signal.signal(number, signal.SIG_DFL)
     threading.Thread(target=_die_with_parent, daemon=True).start()
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)

@@ -88,7 +88,8 @@ class Waiting:
         look_again = False
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), _AGAIN_SECONDS if look_again else None)
+                async with asyncio.timeout(_AGAIN_SECONDS if look_again else None):  # `wait_for` can lose a cancel
+                    await self._news.wait()
             self._news.clear()
             try:
                 look_again = await asyncio.shield(self._serve_claims())
@@ -103,14 +104,18 @@ class Waiting:
         demands, declined = await sync_to_thread(self._demands) if self._claims else [], False
         for claim in list(self._claims) if demands else ():
             if claim in self._claims and any(map(claim.offer.capability.takes, demands)):
-                async with claim.turn:
-                    task, now = await sync_to_thread(self._queue.claim, claim.offer)
-                    if task:
-                        self._claims.pop(claim, None)
-                        claim.answer.set_result((task, now))
-                declined |= task is None
+                declined |= not await self._serve(claim)
                 demands = await sync_to_thread(self._demands)
         return declined
+
+    async def _serve(self, claim: _Claim) -> bool:
+        async with claim.turn:
+            with suppress(Unavailable):  # the next claim may be for a task that can be started
+                task, now = await sync_to_thread(self._queue.claim, claim.offer)
+                if task:
+                    self._claims.pop(claim, None)
+                    claim.answer.set_result((task, now))
+        return claim.answer.done()
 
     async def _serve_watchers(self) -> None:
         if watchers := dict(self._watchers):

@@ -11,17 +11,26 @@ from litestar.concurrency import sync_to_thread
 from litestar.exceptions import HTTPException
 
 from tasktime.codec.vocabulary import SAMPLE_FIELDS
-from tasktime.domain.errors import InvalidInput
+from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import Sample
 from tasktime.service.access import Access
+from tasktime.service.protobuf import has_more_values
 from tasktime.service.replies import AnyRequest, Failure, on_error
-from tasktime.service.requests import known_fields, parse_json, read_bytes, read_query, runtime_of, typed_query
+from tasktime.service.requests import (
+    MOST_VALUES,
+    known_fields,
+    parse_json,
+    read_bytes,
+    read_query,
+    runtime_of,
+    typed_query,
+)
 from tasktime.service.runtime import Runtime
 from tasktime.sources.defaults import Defaults
 from tasktime.sources.formats import otlp
 from tasktime.sources.rows import Row, Skip, describe
 from tasktime.sources.spans.span import OWN_ATTRIBUTES, Span
-from tasktime.sources.spans.tree import SpanTree
+from tasktime.sources.spans.tree import SPANS_KEPT, SpanTree
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 _QUERY_FIELDS = {name: SAMPLE_FIELDS[name] for name in (*OWN_ATTRIBUTES, "source")}
@@ -40,6 +49,7 @@ class TraceFeed:
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._tree, self._lock = runtime, SpanTree(), threading.Lock()
+        self._unstored: dict[str, Sample] = {}
         self._last_complaint = ""
 
     def take(self, body: Any, given: dict[str, Any]) -> dict[str, Any]:
@@ -54,8 +64,7 @@ class TraceFeed:
             items = self._tree.take(spans, defaults)
             waiting = sum(self._tree.is_waiting(span) for span in spans if isinstance(span, Span))
         results = [defaults.sample(item) if isinstance(item, Row) else item for item in items]
-        if samples := [result for result in results if isinstance(result, Sample)]:
-            self._runtime.add_samples(samples)
+        self._store([result for result in results if isinstance(result, Sample)])
         rejected = [result.reason for result in results if isinstance(result, Skip) and result.bad]
         if not rejected and not waiting:
             return {}
@@ -64,6 +73,18 @@ class TraceFeed:
             self._last_complaint = complaint
             logger.warning("Spans were %s: %s", "rejected" if rejected else "held back", complaint)
         return {"partialSuccess": {"rejectedSpans": str(len(rejected)), "errorMessage": complaint}}
+
+    def _store(self, samples: list[Sample]) -> None:
+        """Those that the database cannot take are kept, since a call that was held back is not sent again."""
+        with self._lock:
+            samples, self._unstored = [*self._unstored.values(), *samples], {}
+        try:
+            if samples:
+                self._runtime.add_samples(samples)
+        except Unavailable:
+            with self._lock:
+                self._unstored |= {sample.sample_id: sample for sample in samples[-SPANS_KEPT:] if sample.sample_id}
+            raise
 
 
 def _on_error(request: AnyRequest, error: Exception) -> Response[bytes]:
@@ -106,6 +127,8 @@ async def export_traces(request: AnyRequest) -> Response[bytes]:
         from google.protobuf import json_format, message
         from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as messages
 
+        if has_more_values(body, messages.ExportTraceServiceRequest.DESCRIPTOR, MOST_VALUES):
+            raise InvalidInput("body", f"must hold at most {MOST_VALUES:,} values; send fewer spans at once")
         try:
             export = json_format.MessageToDict(messages.ExportTraceServiceRequest.FromString(body))
         except (message.DecodeError, json_format.Error, RecursionError):
