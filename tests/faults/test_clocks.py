@@ -8,6 +8,7 @@ import pytest
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from tasktime import Store
 from tasktime.domain.identity import Model
 from tasktime.service import replays
 from tasktime.storage import forgetting, log
@@ -39,6 +40,23 @@ def test_samples_dated_ahead_never_outrank_those_received_later(db, tasktime, se
         assert tasktime("estimate", *job, "--json", "--db", db).json[0]["seconds"] == pytest.approx(120, rel=0.05)
         forgetting.retain(opened, 100)
         assert [sample.duration_seconds for sample in log.in_learning_order(opened)] == [120] * 100
+
+
+def test_a_store_corrects_samples_dated_ahead_and_a_clock_that_is_behind_changes_no_other(db, database, monkeypatch):  # noqa: F811
+    append(database, timings(5))
+    with database.writing() as writing:
+        writing.connection.execute(sa.text("UPDATE samples SET finished_at = 5e9 WHERE entry = 2"))
+    monkeypatch.setattr(Database, "time", lambda *_: 1e9)
+    Store(db).close()
+    times = [sample.finished_at for sample in timings(5)]
+    assert [sample.finished_at for sample in log.in_learning_order(database)] == [times[0], times[2], *times[2:]]
+
+
+def test_samples_that_arrive_after_the_count_are_not_forgotten(database):  # noqa: F811
+    append(database, timings(3, source="bad"))
+    selection = forgetting.Selection(database, {"source": "bad"})
+    append(database, timings(2, start=1_700_000_200, source="bad"))
+    assert (selection.count_by_source(), selection.forget()) == ({"bad": 3}, 3)
 
 
 def test_a_slow_clock_causes_few_replays_which_are_logged_and_counted(serve):

@@ -13,6 +13,7 @@ from itertools import islice
 import sqlalchemy as sa
 
 from tasktime.storage.database import Cause, Database
+from tasktime.storage.schema import head
 from tasktime.storage.schema import samples as table
 
 RECORD_COLUMNS = [
@@ -32,6 +33,7 @@ class Selection:
     def __init__(self, database: Database, equal: Mapping[str, object], before: float | None = None) -> None:
         self._database = database
         self._where = [table.c[column] == value for column, value in equal.items()]
+        self._where.append(table.c.entry <= database.head().last_entry)  # later ones are neither counted nor forgotten
         if before is not None:
             self._where.append(table.c.finished_at < before)
 
@@ -44,10 +46,9 @@ class Selection:
         return _remove(self._database, self._entries(), "forget")
 
     def _entries(self) -> Iterator[int]:
-        """Those that match now. Entries that arrive meanwhile were not counted, and stay."""
-        after, last = 0, self._database.head().last_entry
+        after = 0
         while True:
-            later = sa.select(table.c.entry).where(*self._where, table.c.entry > after, table.c.entry <= last)
+            later = sa.select(table.c.entry).where(*self._where, table.c.entry > after)
             with self._database.reading() as connection:
                 entries = connection.execute(later.order_by(table.c.entry).limit(10 * _CHUNK)).scalars().all()
             if not entries:
@@ -72,9 +73,12 @@ def retain(database: Database, per_record: int) -> int:
 
 
 def correct_future_times(database: Database) -> None:
-    """Release 1.0 stored whatever time a client gave. An entry dated ahead gets the time of the next sound one."""
+    """Release 1.0 stored whatever time a client gave. An entry dated ahead gets the time of the next sound one.
+
+    `newest_finished_at` never passes the time of a receipt, so it shows them even if today's clock is wrong.
+    """
+    is_ahead = table.c.finished_at > sa.select(head.c.newest_finished_at).scalar_subquery() + _CLOCK_SLACK_SECONDS
     with database.reading() as connection:
-        is_ahead = table.c.finished_at > database.time(connection) + _CLOCK_SLACK_SECONDS
         ahead = sorted(connection.execute(sa.select(table.c.entry).where(is_ahead)).scalars())
     next_sound = sa.select(table.c.entry, table.c.finished_at).where(table.c.entry > sa.bindparam("after"), ~is_ahead)
     redate = table.update().where(table.c.entry == sa.bindparam("which"))
@@ -85,7 +89,7 @@ def correct_future_times(database: Database) -> None:
             for entry in ahead[first : first + _CHUNK]:
                 if entry > sound_entry:
                     found = writing.connection.execute(next_sound.order_by(table.c.entry).limit(1), {"after": entry})
-                    sound_entry, sound_time = found.first() or (math.inf, writing.now())
+                    sound_entry, sound_time = found.first() or (math.inf, writing.head.newest_finished_at)
                 changes.append({"which": entry, "finished_at": sound_time})
             writing.connection.execute(redate, changes)
             writing.mark("wrong clocks")
