@@ -2,10 +2,12 @@
 
 import pytest
 
-from tasktime import LlmWorkload, Model
-from tasktime.domain.errors import Conflict
+from tasktime import LlmWorkload, Model, Settings, TaskType, Workload
+from tasktime.domain.errors import Conflict, Unavailable
+from tasktime.estimation.engine import Engine
 from tasktime.storage.stored_settings import adopt
 from tasktime.storage.task_rows import TaskFilter
+from tasktime.storage.transaction import MOST_PASSED_OVER
 from tests.scheduling.harness import IMAGE
 
 
@@ -45,6 +47,30 @@ def test_a_repeated_fail_costs_one_attempt(fleet):
     fleet.create(max_attempts=3), fleet.claim()
     assert fleet.fail(attempt=1) == fleet.fail(attempt=1)
     assert fleet.get().attempt == 2
+
+
+def test_a_claim_that_is_repeated_after_its_lease_never_names_another_workers_attempt(fleet):
+    fleet.create(max_attempts=3)
+    fleet.claim("a", lease_seconds=5, request_id="lost"), fleet.claim("b"), fleet.wait(6, sweep=False)
+    assert (fleet.claim("a", lease_seconds=5, request_id="lost"), fleet.get().status) == (None, "queued")
+
+
+def test_a_worker_that_fails_at_everything_is_kept_from_the_rest_of_the_queue(fleet):
+    fleet.claim("sound")
+    for number in range(2 * MOST_PASSED_OVER):
+        fleet.create(f"t{number}", max_attempts=2)
+    failed = [fleet.fail(task_id) for task_id in iter(lambda: fleet.claim("broken"), None)]
+    assert (len(failed), fleet.claim("sound")) == (MOST_PASSED_OVER, "t0")
+
+
+def test_a_replica_that_has_yet_to_learn_a_new_size_asks_for_the_claim_again(fleet):
+    settings = {"task_types": [TaskType("sd", sizes=["loras"])]}
+    adopt(fleet.database, settings)
+    behind, fleet.engine = fleet.engine, Engine(Settings(**settings))
+    fleet.create(workload=Workload.of("sd", num_images=1, loras=2))
+    fleet.engine = behind
+    with pytest.raises(Unavailable, match="still learning"):
+        fleet.claim()
 
 
 def test_heartbeats_keep_a_lease_but_never_a_hung_task(fleet):

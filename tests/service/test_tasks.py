@@ -5,10 +5,13 @@ import hashlib
 import io
 import json
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from PIL import Image
 
+from tasktime.scheduling.uploads import Upload
 from tests.support.environment import eventually
 from tests.support.server import GPU, JOB, SAMPLE
 
@@ -93,3 +96,22 @@ def test_a_retried_score_is_harmless_even_after_the_validator_has_acted(serve):
     server.post("/v2/tasks/t/score", score), server.post("/v2/tasks/t/validate", {"outcome": "valid"})
     assert server.post("/v2/tasks/t/score", score)["status"] == "validated"
     assert server.http.post("/v2/tasks/t/score", json={"score": "ab"}).status_code == 409
+
+
+def test_a_retried_fail_is_harmless_even_after_another_worker_has_started(server):
+    failure = {"attempt": 1, "request_id": "first", "error": ["anything"]}
+    server.post("/v2/tasks", TASK | {"task_id": "t", "max_attempts": 2}), server.post("/v2/tasks/t/start", OFFER)
+    server.post("/v2/tasks/t/fail", failure), server.post("/v2/tasks/t/start", OFFER | {"worker": "next"})
+    assert server.post("/v2/tasks/t/fail", failure)["status"] == "started"
+    assert server.http.post("/v2/tasks/t/fail", json={"attempt": 1}).status_code == 409
+
+
+@pytest.mark.parametrize("rest", [b"NaN", b"[" + b"[]," * 2_000_000 + b"0]"], ids=["lenient", "large"])
+def test_a_results_tokens_are_read_without_building_the_rest_of_a_large_one(rest):
+    content = b'{"logprobs": %s, "usage": {"completion_tokens": 42}}' % rest
+    tracemalloc.start()
+    try:
+        assert Upload.of(content).completion_tokens == 42
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()

@@ -29,7 +29,8 @@ from tasktime.settings import Settings, task_types_of
 from tasktime.task_types.definition import Definition
 
 MIN_QUOTE_SECONDS = 1.0
-_QUOTED = Conditions(in_flight=0, cached_tokens=0, model_switched=False)
+QUOTED = Conditions(in_flight=0, cached_tokens=0, model_switched=False)
+"""A quote is for a job alone, on a warm worker with a cold cache."""
 
 
 class Engine:
@@ -106,7 +107,7 @@ class Engine:
 
     def quote(self, question: Question, fee: object) -> Quote:
         amount, planned = checks.fee(fee), with_output(question.workload, None)
-        estimate = self.estimate(replace(question, workload=planned, worker=None, conditions=_QUOTED))
+        estimate = self.estimate(replace(question, workload=planned, worker=None, conditions=QUOTED))
         seconds, base = max(estimate.seconds, MIN_QUOTE_SECONDS), self.settings.base_vram
         weight = max(question.gpu.vram if question.gpu else int(question.min_vram or 0), base) / base
         priority = amount // (Fraction(seconds) * Fraction(weight))

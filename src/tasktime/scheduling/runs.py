@@ -2,9 +2,8 @@
 
 from msgspec.structs import replace
 
-from tasktime.domain.conditions import Conditions
 from tasktime.domain.question import Question
-from tasktime.estimation.engine import Engine
+from tasktime.estimation.engine import QUOTED, Engine
 from tasktime.estimation.traffic import Activity, must_load
 from tasktime.scheduling.task import Moment, Offer, Order, TaskRun, TaskState
 
@@ -13,13 +12,12 @@ def priced(engine: Engine, order: Order) -> TaskState:
     """The task as it would be queued, but for its times."""
     question = order.question()
     quote = engine.quote(question, order.fee or 0)
-    alone = Conditions(in_flight=0, cached_tokens=0, model_switched=False)
     return TaskState(
         order=order,
         status="queued",
         created_at=0,
         estimated_seconds=quote.estimated_seconds,
-        exact_seconds=engine.estimate(replace(question, conditions=alone)).seconds if order.fee is None else None,
+        exact_seconds=engine.estimate(replace(question, conditions=QUOTED)).seconds if order.fee is None else None,
         vram_weight=quote.vram_weight,
         priority=quote.priority,
         due=None,

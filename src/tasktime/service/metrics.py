@@ -5,7 +5,6 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any, get_args
 
@@ -88,20 +87,22 @@ def _process(runtime: Runtime) -> Iterator[Metric]:
 def _tasks(runtime: Runtime) -> Iterator[Metric]:
     if not runtime.database_up:
         return
-    with suppress(Unavailable), runtime.queue.reading() as (rows, *_):
-        yield GaugeMetricFamily("tasktime_queue_depth", "Tasks waiting for a worker.", rows.count(TaskFilter("queued")))
-        yield GaugeMetricFamily(
-            "tasktime_running_tasks", "Tasks started and not yet scored.", rows.count(TaskFilter("started"))
-        )
-        totals = rows.outcomes()
-        ended = CounterMetricFamily("tasktime_tasks", "Tasks ended, in the whole store.", labels=["outcome"])
-        for outcome in OUTCOMES:
-            ended.add_metric([outcome], totals.get(outcome, 0))
-        yield ended
-        overran = "Tasks that outlasted their execution deadline, enforced or not."
-        yield CounterMetricFamily("tasktime_overran_tasks", overran, totals.get("overran", 0))
-        retried = "Attempts after which a task went back to the queue."
-        yield CounterMetricFamily("tasktime_retried_attempts", retried, totals.get("retried", 0))
+    try:
+        with runtime.queue.reading() as (rows, *_):
+            queued, running = rows.count(TaskFilter("queued")), rows.count(TaskFilter("started"))
+            totals = rows.outcomes()
+    except Unavailable:
+        return
+    yield GaugeMetricFamily("tasktime_queue_depth", "Tasks waiting for a worker.", queued)
+    yield GaugeMetricFamily("tasktime_running_tasks", "Tasks started and not yet scored.", running)
+    ended = CounterMetricFamily("tasktime_tasks", "Tasks ended, in the whole store.", labels=["outcome"])
+    for outcome in OUTCOMES:
+        ended.add_metric([outcome], totals.get(outcome, 0))
+    yield ended
+    overran = "Tasks that outlasted their execution deadline, enforced or not."
+    yield CounterMetricFamily("tasktime_overran_tasks", overran, totals.get("overran", 0))
+    retried = "Attempts after which a task went back to the queue."
+    yield CounterMetricFamily("tasktime_retried_attempts", retried, totals.get("retried", 0))
 
 
 def _records(runtime: Runtime) -> Iterator[Metric]:

@@ -18,6 +18,7 @@ from tasktime.estimation.engine import Engine
 from tasktime.scheduling.ordering import place_of
 from tasktime.scheduling.plan import Duration, Lane, Plan, Position, Queued
 from tasktime.scheduling.task import TERMINAL, Capability, Moment, Order, TaskState
+from tasktime.storage.database import Head
 from tasktime.storage.queue import QueueView, TaskQueue
 from tasktime.storage.stored_settings import stored_settings
 from tasktime.storage.task_rows import TaskFilter
@@ -34,6 +35,11 @@ logger = logging.getLogger(__name__)
 class Eta(NamedTuple):
     starts_in_seconds: float | None = None
     finishes_in_seconds: float | None = None
+
+
+class _Asked(NamedTuple):
+    at: float
+    head: Head
 
 
 class _Made(NamedTuple):
@@ -61,22 +67,25 @@ class Planner:
         """The call that asks may have been committed already, so trouble here promises nothing and fails nothing."""
         try:
             with self._queue.reading() as view:
-                plan = self._plan(view)
-            tasks = [replace(task, created_at=view.now.wall) for task in tasks] if arriving else tasks
-            return [_from_plan(plan, task, view) for task in tasks]
+                asked = _Asked(view.now.wall, view.head)
+            plan = self._plan(asked)
+            tasks = [replace(task, created_at=asked.at) for task in tasks] if arriving else tasks
+            return [_from_plan(plan, task, asked) for task in tasks]
         except Exception as error:
             if not isinstance(error, Unavailable):
                 logger.exception("The queue could not be planned")
             return [Eta()] * len(tasks)
 
-    def _plan(self, view: QueueView) -> Plan:
+    def _plan(self, asked: _Asked) -> Plan:
+        """No connection is held while it waits for another thread's plan, or the waiters would use them all up."""
         made = self._made
         # While one thread makes a long plan, the others answer from the last, unless that is long out of date.
-        may_go_on = made and made.tasks > SHORT_QUEUE and abs(view.now.wall - made.at) < 2 * KEPT_SECONDS
-        if not _holds(made, view) and self._making.acquire(blocking=not may_go_on):
+        may_go_on = made and made.tasks > SHORT_QUEUE and abs(asked.at - made.at) < 2 * KEPT_SECONDS
+        if not _holds(made, asked) and self._making.acquire(blocking=not may_go_on):
             try:
-                if not _holds(made := self._made, view):
-                    made = self._made = self._make(view)
+                if not _holds(made := self._made, asked):
+                    with self._queue.reading() as view:
+                        made = self._made = self._make(view)
             finally:
                 self._making.release()
         assert made
@@ -84,22 +93,22 @@ class Planner:
 
     def _make(self, view: QueueView) -> _Made:
         running, first = view.tasks.page(TaskFilter("started")), view.tasks.page(TaskFilter("queued"), limit=PLAYED)
-        queue = [Queued(task.order, _position(task, view)) for task in first]
+        queue = [Queued(task.order, _position(task, view.head)) for task in first]
         if len(first) == PLAYED and (rest := view.tasks.count(TaskFilter("queued")) - PLAYED) > 0:
             drawn = view.tasks.queued_sample(PLAYED, one_in=math.ceil(rest / PLAYED))
-            queue += [Queued(task.order, _position(task, view), max(rest / len(drawn), 1)) for task in drawn]
+            queue += [Queued(task.order, _position(task, view.head), max(rest / len(drawn), 1)) for task in drawn]
         plan = Plan(queue, _lanes(view, running), _durations(self._engine()))
         return _Made(plan, view.now.wall, view.head.last_task, len(queue) + len(running))
 
 
-def _holds(made: _Made | None, view: QueueView) -> bool:
-    if made is None or abs(view.now.wall - made.at) >= KEPT_SECONDS:
+def _holds(made: _Made | None, asked: _Asked) -> bool:
+    if made is None or abs(asked.at - made.at) >= KEPT_SECONDS:
         return False
-    return made.tasks > SHORT_QUEUE or made.last_task >= view.head.last_task
+    return made.tasks > SHORT_QUEUE or made.last_task >= asked.head.last_task
 
 
-def _position(task: TaskState, view: QueueView) -> Position:
-    return place_of(task, stored_settings(view.head).priority_doubling_seconds), task.created_at
+def _position(task: TaskState, head: Head) -> Position:
+    return place_of(task, stored_settings(head).priority_doubling_seconds), task.created_at
 
 
 def _under_way(task: TaskState, now: Moment) -> Eta:
@@ -108,10 +117,10 @@ def _under_way(task: TaskState, now: Moment) -> Eta:
     return Eta(0.0, task.run.remaining_seconds(now) if task.status == "started" else 0.0)
 
 
-def _from_plan(plan: Plan, task: TaskState, view: QueueView) -> Eta:
-    if (times := plan.times(task.order, _position(task, view))) is None:
+def _from_plan(plan: Plan, task: TaskState, asked: _Asked) -> Eta:
+    if (times := plan.times(task.order, _position(task, asked.head))) is None:
         return Eta()
-    wait = max(times.starts_at - view.now.wall, 0.0)
+    wait = max(times.starts_at - asked.at, 0.0)
     return Eta(wait, wait + times.finishes_at - times.starts_at)
 
 

@@ -73,8 +73,8 @@ class TaskQueue:
     def claim(self, offer: Offer, wait_seconds: float = 0) -> tuple[TaskState | None, Moment]:
         """This never waits. `wait_seconds` says for how long the worker will, if there is no task."""
         with self._transaction() as transaction:
-            if task := transaction.rows.claimed_by(offer):
-                return transaction.expire(task), transaction.now
+            if (task := transaction.rows.claimed_by(offer)) and (task := transaction.expire(task)).run:
+                return task, transaction.now  # a repeat; one whose task went back to the queue is a new claim
             while task := transaction.best_for(offer):
                 if transaction.expire(task) is task:
                     return transaction.start(task, offer), transaction.now

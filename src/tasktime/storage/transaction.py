@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from tasktime.domain.errors import NotFound
+from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
 from tasktime.scheduling import runs, transitions
 from tasktime.scheduling.ordering import is_kept_from
-from tasktime.scheduling.task import TERMINAL, Moment, Offer, TaskRun, TaskState
+from tasktime.scheduling.task import TERMINAL, Capability, Moment, Offer, TaskRun, TaskState
 from tasktime.scheduling.transitions import Step
 from tasktime.storage.database import Writing
 from tasktime.storage.demands import Turn, key_of
@@ -21,6 +21,8 @@ from tasktime.storage.worker_rows import LATELY_SECONDS, WorkerRows
 HEARTBEAT_SECONDS = 0.4
 OUTAGE_SECONDS = 1.5
 """A silence this long, from all replicas together, is downtime."""
+MOST_PASSED_OVER = 20
+"""A worker that has just failed at this many queued tasks gets no other, since the fault is likely its own."""
 UNKNOWN_TASK = "no task has this id; finished tasks are removed after task_retention_seconds"
 
 Transition = Callable[[TaskState, Moment], Step]
@@ -74,14 +76,20 @@ class Transaction:
                     best = (turn, task) if best is None or turn < best[0] else best
                     break
                 last_resorts.append(task)
+                if len(last_resorts) == MOST_PASSED_OVER:
+                    return self._with_nobody_else(last_resorts)
             if turn != noted:
                 self.rows.demands.move(key, self.rows.first_of(key))
-        return best[1] if best else next(filter(self._has_nobody_else, last_resorts), None)
+        return best[1] if best else self._with_nobody_else(last_resorts)
 
     def start(self, task: TaskState, offer: Offer) -> TaskState:
         if not transitions.may_start(task, offer):
             return task
         state, order = self.workers.get(offer.worker), task.order
+        try:
+            self.engine.task_types[order.workload.task_type].check(order.workload)
+        except InvalidInput:
+            raise Unavailable("this server is still learning the log under a new task type or size") from None
         run = runs.begin(self.engine, order, offer, state.activity, state.models, self.now)
         started = self.apply(task, lambda task, _: transitions.start(task, run))
         capability = replace(offer.capability, task_types=offer.capability.task_types | {order.workload.task_type})
@@ -151,10 +159,18 @@ class Transaction:
         self.workers.put(run.worker, state)
         return step
 
-    def _has_nobody_else(self, task: TaskState) -> bool:
-        others = self.workers.present(self.now.wall)
+    def _with_nobody_else(self, tasks: list[TaskState]) -> TaskState | None:
+        """The first of them that only the workers who have failed at it could take."""
+        fleet = self._capabilities() if tasks else {}
+        for task in tasks:
+            untried = fleet.keys() - {attempt.worker for attempt in task.earlier}
+            if not any(fleet[name].takes(task.order.demand()) for name in untried):
+                return task
+        return None
+
+    def _capabilities(self) -> dict[str, Capability]:
+        """Of each worker that is running a task or has lately asked for one."""
+        states = self.workers.present(self.now.wall)
         busy = {each.run.worker for each in self.rows.page(TaskFilter("started")) if each.run}
-        others |= {name: self.workers.get(name) for name in busy - others.keys()}
-        for attempt in task.earlier:
-            others.pop(attempt.worker, None)
-        return not any(state.capability and state.capability.takes(task.order.demand()) for state in others.values())
+        states |= {name: self.workers.get(name) for name in busy - states.keys()}
+        return {name: state.capability for name, state in states.items() if state.capability}

@@ -1,8 +1,9 @@
 """A task's life, from the queue to a verified sample."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any, get_args
+from typing import get_args
 
 import msgspec
 from litestar import post
@@ -22,6 +23,7 @@ from tasktime.codec.tasks import (
 )
 from tasktime.codec.vocabulary import EXECUTION_DTYPE, Field, Fields
 from tasktime.domain import checks
+from tasktime.domain.errors import InvalidInput
 from tasktime.scheduling import transitions
 from tasktime.scheduling.task import Moment, Offer, TaskState
 from tasktime.scheduling.uploads import Upload, read_score
@@ -134,15 +136,12 @@ async def finish_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
     return await _advance(request, task_id, prepare)
 
 
-@post(_TASK + "/fail", status_code=200, access=Access.WORK, body=_ATTEMPT)
+@post(_TASK + "/fail", status_code=200, access=Access.WORK, body=_REQUEST_ID | _ATTEMPT)
 async def fail_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
-    """End a started task's attempt as failed. All of the body but `attempt` is ignored, as it may quote a prompt."""
-    settings, body = runtime_of(request).engine.settings, await read_bytes(request)
-    try:
-        attempt = read_attempt({"attempt": msgspec.json.decode(body, type=_Failure).attempt})
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        attempt = None
-    return await _apply(request, task_id, lambda task, now: transitions.fail(task, now, settings, attempt))
+    """End a started task's attempt as failed. The rest of the body is ignored, as it may quote a prompt."""
+    settings, fields = runtime_of(request).engine.settings, await sync_to_thread(_failure, await read_bytes(request))
+    attempt = read_attempt(fields)
+    return await _apply(request, task_id, _once(fields, lambda t, now: transitions.fail(t, now, settings, attempt)))
 
 
 @post(_TASK + "/cancel", status_code=200, raw_body=())
@@ -152,15 +151,28 @@ async def cancel_task(request: AnyRequest, task_id: str) -> Success[TaskData]:
 
 
 class _Failure(msgspec.Struct):
-    attempt: Any = None
+    attempt: float | str | bool | None = None
+    request_id: float | str | None = None
+
+
+def _failure(body: bytes) -> Fields:
+    """Release 1.0 took any body, so one that cannot be read, or whose id is of no use, is no error."""
+    fields: dict[str, object] = {}
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError, InvalidInput):
+        failure = msgspec.json.decode(body, type=_Failure)
+        fields["attempt"] = failure.attempt
+        fields["request_id"] = checks.optional_name("request_id", failure.request_id)
+    return fields
+
+
+def _once(fields: Fields, transition: Transition) -> Transition:
+    request_id = checks.optional_name("request_id", fields.get("request_id"))
+    return lambda task, now: transitions.once(task, request_id, lambda: transition(task, now))
 
 
 async def _advance(request: AnyRequest, task_id: str, prepare: Callable[[Fields], Transition]) -> Success[TaskData]:
-    def once(fields: Fields) -> Transition:
-        transition, request_id = prepare(fields), checks.optional_name("request_id", fields.get("request_id"))
-        return lambda task, now: transitions.once(task, request_id, lambda: transition(task, now))
-
-    return await _apply(request, task_id, (await with_fields(request, once, blocking=False)).data)
+    read = await with_fields(request, lambda fields: _once(fields, prepare(fields)), blocking=False)
+    return await _apply(request, task_id, read.data)
 
 
 async def _apply(request: AnyRequest, task_id: str, transition: Transition) -> Success[TaskData]:
