@@ -16,7 +16,7 @@ from tasktime import Candidate, Conditions, Estimator, Gpu, InvalidInput, LlmWor
 from tasktime.client import AsyncClient, Client, Conflict, NotFound, Unavailable, call
 from tasktime.client.address import TOKEN_VARIABLES, Address
 from tasktime.domain.workload import with_output
-from tests.support.environment import free_port
+from tests.support.environment import eventually, free_port
 
 GPU, MODEL = Gpu("RTX 4090", 24), Model("Qwen", quantization_config={"bits": 4})
 JOB = LlmWorkload(input_tokens=100, max_new_tokens=50)
@@ -192,19 +192,47 @@ def test_the_strongest_token_is_taken_from_its_variable_or_its_file(monkeypatch)
     for variable in reversed(TOKEN_VARIABLES):
         Path(variable).write_text(f"in-{variable}\n")
         monkeypatch.setenv(f"{variable}_FILE", variable)
-        assert Address.of(None, None).token == f"in-{variable}"
+        assert Address.of(None, None).token.text == f"in-{variable}"
         monkeypatch.setenv(variable, variable)
-        assert Address.of(None, None).token == variable
-    assert Address.of(None, "given").token == "given"
+        assert Address.of(None, None).token.text == variable
+    assert Address.of(None, "given").token.text == "given"
 
 
-@pytest.mark.parametrize(("content", "message"), [(None, "cannot read"), ("\n", "is empty"), ("a\nb", "one line")])
+@pytest.mark.parametrize(("content", "message"), [(None, "cannot read"), ("\n", "is empty"), ("é", "ASCII")])
 def test_a_token_file_that_holds_no_token_is_refused(monkeypatch, content, message):
     if content is not None:
         Path("secret").write_text(content)
     monkeypatch.setenv("TASKTIME_REPORT_TOKEN_FILE", "secret")
     with pytest.raises(InvalidInput, match=message):
         Client()
+
+
+def test_a_running_client_follows_a_token_file_through_a_rotation(connect, serve, monkeypatch):
+    def accepts(token):
+        return server.http.get("/v2/records", headers={"Authorization": f"Bearer {token}"}).is_success
+
+    (secret := Path("secret")).write_text("old\n")
+    monkeypatch.setenv("TASKTIME_TOKEN_FILE", "secret")
+    server = serve(token_file="secret")
+    early = connect(server.url)
+    secret.write_text("new\r\nold\r\n")
+    eventually(lambda: accepts("new"))
+    assert connect(server.url).records() == early.records() == []
+    secret.write_text("new\n")
+    eventually(lambda: not accepts("old"))
+    assert early.observe(MODEL, SdWorkload(), gpu=GPU, duration_seconds=3)
+    secret.write_text("newer\n")
+    eventually(lambda: not accepts("new"))
+    with pytest.raises(PermissionError):
+        connect(server.url, token="new").records()
+
+
+def test_a_quote_with_no_fee_waits_behind_the_shorter_tasks_that_have_none(connect, serve):
+    client = connect(serve().url)
+    client.claim(worker="idle", gpu=GPU), client.create_task(MODEL, JOB, gpu=GPU)
+    longer = LlmWorkload(input_tokens=100, max_new_tokens=500)
+    assert client.quote(MODEL, longer, gpu=GPU).starts_in_seconds > 10
+    assert client.quote(MODEL, longer, fee=0, gpu=GPU).starts_in_seconds == 0
 
 
 def test_a_worker_in_kubernetes_reports_with_the_report_token(connect, serve, monkeypatch):

@@ -212,6 +212,7 @@ class TestEnforced:
         run = asyncio.run(crowded())
         (sample,) = gateway.samples(1, status="success", timeout_seconds=run.timeout_seconds)
         assert sample["mean_in_flight"] > 20
+        assert run.timeout_seconds < 1000  # never the fallback of two hours
 
     def test_a_hung_call_is_cancelled_and_reported(self, gateway, worker):
         async def hang():

@@ -1,7 +1,10 @@
 """Where the service is and which token to show it."""
 
 import os
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -14,22 +17,33 @@ TOKEN_VARIABLES = ("TASKTIME_TOKEN", "TASKTIME_REPORT_TOKEN", "TASKTIME_WORKER_T
 """The first that is set is used."""
 
 
+class Token(httpx.Auth):
+    """Of several lines, the first is shown. A token from a file is read again when the service refuses it."""
+
+    def __init__(self, read: Callable[[], object]) -> None:
+        self._read, self.text = read, _first_line(read())
+
+    def auth_flow(self, request: httpx.Request) -> Generator[httpx.Request, httpx.Response, None]:
+        request.headers["Authorization"] = shown = f"Bearer {self.text}"
+        if (yield request).status_code != 401:
+            return
+        with suppress(InvalidInput):
+            self.text = _first_line(self._read())
+        if shown != f"Bearer {self.text}":
+            request.headers["Authorization"] = f"Bearer {self.text}"
+            yield request
+
+
 @dataclass(frozen=True)
 class Address:
     url: httpx.URL
-    token: str | None = field(repr=False)
+    token: Token | None
 
     @classmethod
     def of(cls, url: str | None, token: str | None) -> Self:
         """What is not given comes from the environment."""
-        token = token or _token_from_environment()
-        if token and not (isinstance(token, str) and token.isascii() and token.isprintable()):
-            raise InvalidInput("token", "must be one line of printable ASCII")
-        return cls(_parsed(url or os.environ.get("TASKTIME_URL") or DEFAULT_URL), token)
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        parsed = _parsed(url or os.environ.get("TASKTIME_URL") or DEFAULT_URL)
+        return cls(parsed, Token(lambda: token) if token else _token_from_environment())
 
     def __str__(self) -> str:
         return self.url.netloc.decode()
@@ -45,20 +59,27 @@ def _parsed(text: str) -> httpx.URL:
     return url
 
 
-def _token_from_environment() -> str | None:
+def _token_from_environment() -> Token | None:
     for variable in TOKEN_VARIABLES:
-        if token := os.environ.get(variable):
-            return token
+        if text := os.environ.get(variable):
+            return Token(partial(str, text))
         if path := os.environ.get(f"{variable}_FILE"):
-            return _token_in(Path(path), f"{variable}_FILE")
+            return Token(partial(_text_of, Path(path).absolute(), f"{variable}_FILE"))
     return None
 
 
-def _token_in(path: Path, variable: str) -> str:
+def _text_of(path: Path, variable: str) -> str:
     try:
-        token = path.read_text("utf-8-sig", "replace").strip()
+        text = path.read_text("utf-8-sig", "replace")
     except OSError as error:
         raise InvalidInput(variable, f"cannot read {path}: {error.strerror}") from None
-    if not token:
+    if not text.strip():
         raise InvalidInput(variable, f"{path} is empty; it must hold the token")
-    return token
+    return text
+
+
+def _first_line(text: object) -> str:
+    line = text.strip().partition("\n")[0].strip() if isinstance(text, str) else ""
+    if not (line and line.isascii() and line.isprintable()):
+        raise InvalidInput("token", "must be printable ASCII")
+    return line

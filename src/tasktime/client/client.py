@@ -39,7 +39,7 @@ class _Client:
 class Client(_Client):
     """Talks to `tasktime serve`. `url` and `token` default to `TASKTIME_URL` and the token variables.
 
-    Every write carries an id, so a retry after a lost reply doubles and strands nothing. The default five
+    Every call is safe to repeat, so a retry after a lost reply doubles and strands nothing. The default five
     retries span about 10 s, or longer if the service sends `Retry-After`. Calls raise `InvalidInput`,
     `PermissionError`, `NotFound`, `Conflict`, or `Unavailable` once the retries are spent. A client may be shared
     between threads, and survives a fork.

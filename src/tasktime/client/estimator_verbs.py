@@ -83,10 +83,15 @@ def estimate(
 
 
 def quote(
-    model: Model, workload: Workload, *, fee: int | str, gpu: Gpu | None = None, min_vram: int | None = None
+    model: Model,
+    workload: Workload,
+    *,
+    fee: int | str | None = None,
+    gpu: Gpu | None = None,
+    min_vram: int | None = None,
 ) -> Call[Quote]:
-    """The queue priority that this fee buys for the job, and when it would start."""
-    body = _job(model, workload, gpu, min_vram) | {"fee": str(checks.fee(fee))}
+    """When the job would start and finish in today's queue, and the priority that a `fee` would buy."""
+    body = _job(model, workload, gpu, min_vram) | {"fee": None if fee is None else str(checks.fee(fee))}
     return Call("POST", "/v2/quotes", QuoteData, body, answer=QuoteData.quote)
 
 

@@ -138,7 +138,10 @@ def tasks(
     reference: str | None = None,
     ended_after: float | None = None,
 ) -> Call[list[Task]]:
-    """The tasks that pass every filter given. `ended_after` is in Unix seconds."""
+    """The tasks that pass every filter given. `ended_after` is in Unix seconds.
+
+    Over 1,000 come in several pages, so a list that changes meanwhile may lack a task or hold one twice.
+    """
     query = {"status": status, "worker": worker, "reference": reference}
     return Call(
         "GET", "/v2/tasks", list[Task], query=query | {"ended_after": _number("ended_after", ended_after)}, paged=True

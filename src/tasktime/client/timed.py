@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 
 from tasktime.client.stopwatch import Stopwatch, TimedRun, is_timeout
-from tasktime.client.timer import Timer
+from tasktime.client.timer import REST_SECONDS, Timer
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, checked_model
@@ -89,6 +89,8 @@ async def _moving_deadline(timer: Timer, stopwatch: Stopwatch, run: TimedRun) ->
             await asyncio.sleep(left)
             stopwatch.catch_up()
             fresh = await timer.grant_async(stopwatch.question)
+            if fresh.deadline is None:  # the fallback may be hours, and the service may be back in seconds
+                fresh.timeout_seconds = min(fresh.timeout_seconds, stopwatch.seconds + REST_SECONDS)
             if fresh.timeout_seconds > run.timeout_seconds:
                 stopwatch.extend(fresh)
         limit.reschedule(asyncio.get_running_loop().time())

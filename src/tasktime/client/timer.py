@@ -65,10 +65,10 @@ class Timer:
 
     def grant(self, question: Question) -> TimedRun:
         """A run with the job's deadline, or with a safe timeout if the service gives none."""
-        return self._run(question, self.ask(_deadline_call(question)))
+        return self._run(question, self.ask(deadline_call(question)))
 
     async def grant_async(self, question: Question) -> TimedRun:
-        return self._run(question, await self.ask_async(_deadline_call(question)))
+        return self._run(question, await self.ask_async(deadline_call(question)))
 
     def report(self, sample: Sample) -> None:
         """At once if possible, since a worker process may exit without running its exit handlers."""
@@ -115,5 +115,5 @@ def _was_late(error: NotNow) -> bool:
     return error.__cause__ is not None and is_timeout(error.__cause__)
 
 
-def _deadline_call(question: Question) -> Call[Deadline]:
+def deadline_call(question: Question) -> Call[Deadline]:
     return Call("POST", "/v2/deadlines", Deadline, job_fields(question))

@@ -25,7 +25,7 @@ _LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)  # a 
 class _Transport:
     def __init__(self, address: Address, timeout_seconds: float = 10.0, retries: int = 0) -> None:
         self._address, self._timeout_seconds = address, timeout_seconds
-        self._http_options: dict[str, Any] = {"base_url": address.url, "headers": address.headers, "limits": _LIMITS}
+        self._http_options: dict[str, Any] = {"base_url": address.url, "auth": address.token, "limits": _LIMITS}
         self._retrying: dict[str, Any] = {
             "retry": tenacity.retry_if_exception(_is_worth_retrying),
             "stop": tenacity.stop_after_attempt(1 + retries),

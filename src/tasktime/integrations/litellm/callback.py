@@ -6,16 +6,14 @@ import weakref
 from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
+from msgspec.structs import replace
 
 from tasktime import config
-from tasktime.client import estimator_verbs
 from tasktime.client.address import Address
-from tasktime.client.call import Call
 from tasktime.client.stopwatch import Stopwatch, TimedRun, preview
-from tasktime.client.timer import Timer
+from tasktime.client.timer import Timer, deadline_call
 from tasktime.codec.flat import gpu_fields
 from tasktime.domain.answers import Deadline
-from tasktime.domain.conditions import Conditions
 from tasktime.domain.identity import Gpu
 from tasktime.domain.question import Question
 from tasktime.integrations.complaints import Complaints
@@ -75,8 +73,9 @@ class TasktimeCallback(CustomLogger):
             if server := self._servers.behind(call):
                 self._attempts.sweep()
                 question = _question(call, server)
-                conditions = preview(server.name, question.model) if server.name else None
-                if deadline := self._timer.ask(_deadline_call(question, server, conditions)):
+                if server.name:
+                    question = replace(question, conditions=preview(server.name, question.model))
+                if deadline := self._timer.ask(deadline_call(question)):
                     timeout = _shorter(call, deadline)
         return timeout
 
@@ -159,8 +158,7 @@ class TasktimeCallback(CustomLogger):
         return attempt
 
     async def _with_deadline(self, arguments: dict[str, Any], attempt: CallAttempt) -> dict[str, Any] | None:
-        question = attempt.stopwatch.question
-        deadline = await self._timer.ask_async(_deadline_call(question, attempt.server, question.conditions))
+        deadline = await self._timer.ask_async(deadline_call(attempt.stopwatch.question))
         if deadline is None:
             attempt.stopwatch.restart()
             return None
@@ -178,12 +176,6 @@ def _details(arguments: Arguments) -> Details:
 
 def _question(arguments: Arguments, server: Server) -> Question:
     return Question(model_of(arguments["model"]), workload_of(arguments), server.gpu, None, server.worker)
-
-
-def _deadline_call(question: Question, server: Server, conditions: Conditions | None) -> Call[Deadline]:
-    return estimator_verbs.deadline(
-        question.model, question.workload, gpu=server.gpu, worker=server.worker, conditions=conditions
-    )
 
 
 def _shorter(arguments: Arguments, deadline: Deadline) -> Any:
