@@ -6,6 +6,7 @@ import subprocess
 from fractions import Fraction
 
 import pytest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.environment import program
@@ -167,6 +168,22 @@ def test_an_estimate_uses_its_worker(server):
 def test_a_body_of_too_many_values_is_refused_before_it_is_parsed(server, value):
     response = server.http.post("/v2/samples", content=b"[" + value * 2_500_000 + b"not JSON")
     assert response.status_code == 400 and "at most 1,000,000 JSON values" in response.text
+
+
+def test_protobuf_is_refused_for_its_values_at_any_depth_and_not_for_its_text(server):
+    def send(*spans):
+        export = ExportTraceServiceRequest(resource_spans=[{"scope_spans": [{"spans": spans}]}]).SerializeToString()
+        return server.http.post("/v1/traces", content=export, headers={"content-type": "application/x-protobuf"})
+
+    assert send({"name": "\n\0" * 2_000_000}).status_code == 200
+    assert b"at most 1,000,000 values" in send(*[{"events": [{}] * 1000}] * 1001).content
+
+
+def test_a_name_with_a_space_at_its_end_keeps_its_page(server):
+    server.post("/v2/samples", SAMPLE | {"model": "spaced "})
+    server.post("/v2/tasks", JOB | GPU | {"task_id": "spaced "}), server.post("/v2/tasks/spaced%20/cancel")
+    assert server.http.get("/record", params={"task_type": "llm", "model": "spaced ", **GPU}).status_code == 200
+    assert server.http.get("/task", params={"id": "spaced "}).status_code == 200
 
 
 def test_commas_and_brackets_in_a_prompt_are_no_values(server):

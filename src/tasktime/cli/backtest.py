@@ -144,7 +144,7 @@ def _show(comparison: Comparison) -> None:
 
 def _cells(scores: Scores) -> list[str]:
     errors = [units.NOTHING if error is None else f"{error:.3f}" for error in (scores.warm_error, scores.cold_error)]
-    misses = Misses(round((scores.miss_percent or 0) / 100 * scores.warm_rows), scores.warm_rows, None)
+    misses = Misses.of(scores, None)
     tasks = f"{scores.warm_rows + scores.cold_rows:,}"
     return [
         tasks,

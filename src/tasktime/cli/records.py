@@ -19,11 +19,12 @@ def records(*, as_json: Json = False, config: Config) -> None:
     from tasktime.cli import store
 
     engine = store.learned(config)
-    found = [RecordView.of(engine, number) for number in find(engine)]
+    numbers = find(engine)
     if as_json:
-        show_json([RecordData.of(record.summary) for record in found])
-    elif found:
-        show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Speed"], map(_row, found))
+        show_json([RecordData.of(engine.record(number)) for number in numbers])
+    elif numbers:
+        rows = (_row(RecordView.of(engine, number)) for number in numbers)
+        show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Speed"], rows)
     else:
         say("No records yet. Add timings with tasktime import or tasktime probe.")
 

@@ -35,5 +35,5 @@ def _row(worker: WorkerView) -> list[str]:
         f"{summary.samples:,}",
         f"{summary.timeouts:,}",
         units.moment(worker.seen_at) if worker.seen_at else units.NOTHING,
-        worker.evidence,
+        summary.evidence,
     ]

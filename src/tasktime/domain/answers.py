@@ -108,3 +108,5 @@ class WorkerSummary(Struct, frozen=True, kw_only=True):
     relative_duration: float | None
     """Its recent tasks' time over the median worker's; `None` where it has no peers."""
     evidence: str
+    judged: bool = True
+    """False while it has too few tasks or peers for a verdict. It is then called `normal`."""

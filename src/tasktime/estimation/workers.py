@@ -84,19 +84,20 @@ def judge(worker: Worker, record: Record, report: Report, tuning: Tuning) -> boo
 def summarize(worker: Worker, catalog: Catalog[Any], tuning: Tuning) -> WorkerSummary:
     """Judged now, not when the tasks came, so that a liar who came first is found out by those who follow."""
     votes = tuning.tasks_judged - 1
-    judged = [r for r in worker.recent if len(_others(worker.name, r, catalog.by_number[r.record])) > 1]
-    compared = [c for r in judged if (c := _compare(worker.name, r, catalog.by_number[r.record], tuning))]
+    with_peers = [r for r in worker.recent if len(_others(worker.name, r, catalog.by_number[r.record])) > 1]
+    compared = [c for r in with_peers if (c := _compare(worker.name, r, catalog.by_number[r.record], tuning))]
     slow = sum(c.leaning == "slow" for c in compared)
     fast = sum(c.leaning == "fast" and not c.against_timeouts for c in compared)
     ratio = statistics.median(c.ratio for c in compared) if compared else None
     if ratio is None:
         evidence = "not judged: that takes 3 workers on the same GPU and model within a day"
+    elif len(compared) < votes:
+        evidence = f"not judged: that takes {votes} recent tasks that peers have run too"
     else:
-        tasks = f"its last {len(compared)} tasks" if len(compared) > 1 else "its last task"
-        evidence = f"{tasks} took {ratio:.3g} times as long as the median worker's"
+        evidence = f"its last {len(compared)} tasks took {ratio:.3g} times as long as the median worker's"
         if slow or fast:
             evidence += f"; {max(slow, fast)} out of line, where {votes} make a verdict"
-        if timeouts := sum(report.timed_out for report in judged):
+        if timeouts := sum(report.timed_out for report in with_peers):
             evidence += f"; {timeouts} timed out and would have taken longer"
     return WorkerSummary(
         name=worker.name,
@@ -105,6 +106,7 @@ def summarize(worker: Worker, catalog: Catalog[Any], tuning: Tuning) -> WorkerSu
         timeouts=worker.timeouts,
         relative_duration=ratio,
         evidence=evidence,
+        judged=len(compared) >= votes,
     )
 
 

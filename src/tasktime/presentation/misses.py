@@ -1,8 +1,9 @@
 """A miss rate, judged by one rule wherever it is shown."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from tasktime.backtesting.scores import Scores
 from tasktime.presentation import units
 from tasktime.settings import Settings
 
@@ -16,6 +17,10 @@ class Misses(NamedTuple):
     missed: int
     tasks: int
     target: float | None
+
+    @classmethod
+    def of(cls, scores: Scores, target: float | None) -> Self:
+        return cls(round((scores.miss_percent or 0) / 100 * scores.warm_rows), scores.warm_rows, target)
 
     @property
     def rate(self) -> str:

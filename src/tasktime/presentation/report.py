@@ -26,8 +26,7 @@ class TraceReport:
         return TaskCharts(result.points, timed=result.has_times)
 
     def misses_of(self, scores: Scores, result: Replay) -> Misses:
-        missed = round((scores.miss_percent or 0) / 100 * scores.warm_rows)
-        return Misses(missed, scores.warm_rows, target_of(result.settings))
+        return Misses.of(scores, target_of(result.settings))
 
     def trade_off(self) -> Chart:
         """Honest tasks killed against the time for which a hung task holds its GPU."""

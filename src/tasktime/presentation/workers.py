@@ -6,14 +6,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from tasktime.domain.answers import WorkerSummary
 from tasktime.domain.identity import Gpu
 from tasktime.estimation.engine import Engine
-from tasktime.estimation.tuning import TUNING
 from tasktime.presentation.search import Search
 
 if TYPE_CHECKING:  # commands import this module, and must start without loading the database's library
     from tasktime.storage.worker_rows import WorkerState
 
 NOT_JUDGED = "not judged"
-_LEAST_WORKERS, _LEAST_TASKS = 3, TUNING.tasks_judged - 1
 _TONES = {"slow": "bad", "fast": "bad", NOT_JUDGED: "faint", "normal": "good"}
 """In the order in which they need attention."""
 
@@ -42,13 +40,9 @@ class WorkerView(NamedTuple):
             gpus = [in_queue.capability.gpu] if in_queue.capability else gpus
             models = [*sorted(in_queue.models or ()), *models]
             moments.append(min(in_queue.seen_at, now))
-        with_peers = sum(len(record.peers) >= _LEAST_WORKERS for record in records)
-        is_judged = summary.verdict != "normal" or (
-            summary.relative_duration is not None and with_peers >= _LEAST_TASKS
-        )
         return cls(
             summary=summary,
-            verdict=summary.verdict if is_judged else NOT_JUDGED,
+            verdict=summary.verdict if summary.judged else NOT_JUDGED,
             gpus=list(dict.fromkeys(gpus)),
             models=list(dict.fromkeys(models)),
             seen_at=max(moments, default=None),
@@ -59,12 +53,6 @@ class WorkerView(NamedTuple):
     @property
     def tone(self) -> str:
         return _TONES[self.verdict]
-
-    @property
-    def evidence(self) -> str:
-        if self.verdict == NOT_JUDGED and self.summary.relative_duration is not None:
-            return f"a verdict takes {_LEAST_TASKS} recent tasks that peers have run too"
-        return self.summary.evidence.replace(f"{NOT_JUDGED}: that", "a verdict")
 
     @property
     def running(self) -> int:
@@ -97,5 +85,7 @@ def find(workers: Iterable[WorkerView], text: str = "", order: str = "verdict") 
 
 
 def _without_samples(name: str) -> WorkerSummary:
-    evidence = "none of its tasks has been timed yet"
-    return WorkerSummary(name=name, verdict="normal", samples=0, timeouts=0, relative_duration=None, evidence=evidence)
+    evidence = "not judged: none of its tasks has been timed yet"
+    return WorkerSummary(
+        name=name, verdict="normal", samples=0, timeouts=0, relative_duration=None, evidence=evidence, judged=False
+    )

@@ -11,7 +11,7 @@ from tasktime.presentation import records
 from tasktime.presentation.charts import TaskCharts
 from tasktime.presentation.records import RecordView
 from tasktime.service.replies import AnyRequest
-from tasktime.service.requests import runtime_of, typed_query
+from tasktime.service.requests import read_query, runtime_of, typed_query
 from tasktime.service.routes.dashboard import addresses
 from tasktime.service.routes.dashboard.pages import page, pager_of, query_of, view
 
@@ -35,7 +35,7 @@ def fleet(request: AnyRequest) -> Response[str]:
 
 @view("/record")
 def record(request: AnyRequest) -> Response[str]:
-    engine, query = runtime_of(request).engine, query_of(request)
+    engine, query = runtime_of(request).engine, read_query(request.scope["query_string"])  # names are exact
     fields = typed_query(query, JOB_FIELDS)
     key = engine.task_types[fields.get("task_type")].name, require_gpu(fields), read_model(fields)
     if (found := engine.catalog.by_key.get(key)) is None:

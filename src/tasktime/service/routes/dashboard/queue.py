@@ -14,7 +14,7 @@ from tasktime.presentation.paging import Pager
 from tasktime.presentation.tasks import ENDINGS, STAGES, Listing, Stage, TaskView
 from tasktime.scheduling.task import Moment, TaskState
 from tasktime.service.replies import AnyRequest
-from tasktime.service.requests import read_choice, runtime_of
+from tasktime.service.requests import read_choice, read_query, runtime_of
 from tasktime.service.routes.dashboard.pages import page, pager_of, query_of, view
 from tasktime.service.runtime import Runtime
 from tasktime.storage.queue import QueueView
@@ -51,7 +51,8 @@ def queue(request: AnyRequest) -> Response[Any]:
 
 @view("/task")
 def task(request: AnyRequest) -> Response[str]:
-    runtime, task_id = _with_database(request), checks.name("id", query_of(request).get("id"))
+    runtime, query = _with_database(request), read_query(request.scope["query_string"])  # an id is exact
+    task_id = checks.name("id", query.get("id"))
     with runtime.queue.reading() as rows:
         found = rows.tasks.get(task_id)
     if found is None:
