@@ -22,6 +22,10 @@ LIVE_LATENESS_SECONDS, BACKFILL_SAMPLES = 3600.0, 20
 
 _COLUMNS = ("entry", *SampleRow._fields)
 _ENTRIES = sa.select(*(table.c[name] for name in _COLUMNS))
+_BY_TIME = _ENTRIES.order_by(table.c.finished_at, table.c.entry).limit(PAGE)
+# Given both in one comparison, SQLite would pass over every earlier entry of the same moment for each page.
+_REST_OF_MOMENT = _BY_TIME.where(table.c.finished_at == sa.bindparam("at"), table.c.entry > sa.bindparam("entry"))
+_LATER = _BY_TIME.where(table.c.finished_at > sa.bindparam("at"))
 _KNOWN_IDS = sa.select(table.c.sample_id).where(table.c.sample_id.in_(sa.bindparam("ids", expanding=True)))
 
 
@@ -71,14 +75,14 @@ def append(
 
 def history(database: Database, head: Head) -> Iterator[Sample]:
     """The entries up to the marker, in order of `finished_at`."""
-    order, after = (table.c.finished_at, table.c.entry), (-1.0, 0)
+    after = {"at": -1.0, "entry": 0}
     while head.marker:
         with database.reading() as connection:
-            rows = connection.execute(_ENTRIES.where(sa.tuple_(*order) > after).order_by(*order).limit(PAGE)).all()
+            rows = connection.execute(_REST_OF_MOMENT, after).all() or connection.execute(_LATER, after).all()
         if not rows:
             return
-        after = rows[-1].finished_at, rows[-1].entry
-        yield from (_sample(row, head) for row in rows if row.entry <= head.marker)
+        after = {"at": rows[-1].finished_at, "entry": rows[-1].entry}
+        yield from (sample for _, sample in _decoded([row for row in rows if row[0] <= head.marker], head))
 
 
 def tail(database: Database, head: Head, after: int) -> Iterator[tuple[int, Sample]]:
@@ -87,7 +91,7 @@ def tail(database: Database, head: Head, after: int) -> Iterator[tuple[int, Samp
         page = table.c.entry.between(first, min(first + PAGE - 1, head.last_entry))
         with database.reading() as connection:
             rows = connection.execute(_ENTRIES.where(page).order_by(table.c.entry)).all()
-        yield from ((row.entry, _sample(row, head)) for row in rows)
+        yield from _decoded(rows, head)
 
 
 def in_learning_order(database: Database) -> Iterator[Sample]:
@@ -133,10 +137,16 @@ def _older_than_their_records(writing: Writing, samples: list[Sample], lateness:
     return False
 
 
-def _sample(row: sa.Row[Any], head: Head) -> Sample:
-    try:
-        sample = from_row(SampleRow._make(row[1:]))
-        stored_task_types(head)[sample.workload.task_type].check(sample.workload, stored=True)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise DamagedEntry(row.entry, row.sample_id, str(error)) from None
-    return sample
+def _decoded(rows: Sequence[sa.Row[Any]], head: Head) -> Iterator[tuple[int, Sample]]:
+    """The entries before a damaged one are given first. All are decoded at once, which makes a replay faster."""
+    task_types, page = stored_task_types(head), list[tuple[int, Sample]]()
+    for stored in rows:
+        entry, row = stored[0], SampleRow._make(stored[1:])
+        try:
+            sample = from_row(row)
+            task_types[sample.workload.task_type].check(sample.workload, stored=True)
+        except (ValueError, TypeError, RecursionError) as error:
+            yield from page
+            raise DamagedEntry(entry, row.sample_id, str(error)) from None
+        page.append((entry, sample))
+    yield from page
