@@ -7,7 +7,7 @@ from collections import defaultdict
 BUCKET_SECONDS = (0.0001, 0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
 _TURN_SECONDS = 0.0002
-_REST_SECONDS = 0.001
+_REST_SECONDS = 0.002
 _BUSY_SECONDS = 0.005
 
 

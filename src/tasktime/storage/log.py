@@ -17,6 +17,8 @@ from tasktime.storage.schema import samples as table
 from tasktime.storage.stored_settings import check_defined, stored_task_types
 
 PAGE = 200
+_DECODED_TOGETHER = 20
+"""Decoding between one sample and the next slows a replay by a fifth. A whole page at once would hold up requests."""
 LIVE_LATENESS_SECONDS, BACKFILL_SAMPLES = 3600.0, 20
 """Live reports come a little out of order, and some clocks are wrong. Only so many at once, so late, are history."""
 
@@ -138,7 +140,7 @@ def _older_than_their_records(writing: Writing, samples: list[Sample], lateness:
 
 
 def _decoded(rows: Sequence[sa.Row[Any]], head: Head) -> Iterator[tuple[int, Sample]]:
-    """The entries before a damaged one are given first. All are decoded at once, which makes a replay faster."""
+    """The entries before a damaged one are given first."""
     task_types, page = stored_task_types(head), list[tuple[int, Sample]]()
     for stored in rows:
         entry, row = stored[0], SampleRow._make(stored[1:])
@@ -149,4 +151,7 @@ def _decoded(rows: Sequence[sa.Row[Any]], head: Head) -> Iterator[tuple[int, Sam
             yield from page
             raise DamagedEntry(entry, row.sample_id, str(error)) from None
         page.append((entry, sample))
+        if len(page) == _DECODED_TOGETHER:
+            yield from page
+            page.clear()
     yield from page
