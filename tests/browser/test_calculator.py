@@ -34,9 +34,16 @@ def test_measured_rows_come_first_and_guesses_apart(timed, page, audit):
     expect(measured.last).to_contain_text("2.5 s")
     expect(guesses).to_contain_text(["CPU"])
     expect(guesses).to_contain_text(["borrowed from qwen"])
-    expect(page.locator("#answer")).to_be_focused()
+    expect(page.locator("#asked")).to_be_focused()
     assert page.locator("#injected, img").count() == 0
     audit()
+
+
+def test_on_a_phone_the_answer_opens_at_its_first_measured_row(timed, page):
+    page.set_viewport_size({"width": 360, "height": 400})
+    page.goto(timed.url + "/calculator?task_type=llm&model=qwen&input_tokens=500&max_new_tokens=80")
+    expect(page.get_by_text("For qwen: input tokens 500, output token budget 80.")).to_be_in_viewport()
+    expect(page.get_by_role("heading", name="Measured")).to_be_in_viewport()
 
 
 def test_a_name_finds_its_configuration_and_a_wrong_one_gets_suggestions(timed, page):

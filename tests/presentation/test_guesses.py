@@ -44,9 +44,29 @@ def test_a_bare_name_is_answered_from_its_own_variant(tasktime):
     assert not a100["basis"]["fallback_used"] and a100["seconds"] == pytest.approx(2.1, rel=0.25)
 
 
-@pytest.mark.parametrize("policy", ["adaptive", "relay"])
-def test_prompts_of_one_length_give_no_absurd_speed(tasktime, policy):
+@pytest.mark.parametrize(("policy", "fastest"), [("adaptive", 1000), ("relay", 100_000)])
+def test_prompts_of_one_length_give_no_absurd_speed(tasktime, policy, fastest):
     tasktime("import", shared("traces/llm_llmperf.csv"), "--policy", policy)
     out = tasktime("records").out
     speeds = [float(value.replace(",", "")) for value in re.findall(r"(\S+) (?:in|out)put tokens/s", out)]
-    assert len(speeds) >= out.count("LLM on") > 10 and max(speeds) < 100_000 and "to load" not in out
+    assert len(speeds) >= out.count("LLM on") > 10 and max(speeds) < fastest and "to load" not in out
+
+
+def test_an_estimate_says_what_it_took_for_the_sizes_and_the_load_that_were_left_out(tasktime):
+    load(tasktime, [SAMPLE | {"in_flight": 40 + n % 9, "duration_seconds": 40 + n % 9} for n in range(30)])
+    assert (
+        "images 6, image width 512, image height 512, steps 25"
+        in tasktime("estimate", "--model", "m", "--steps", 25).out
+    )
+    assert "as busy as usual" in tasktime("estimate", "--model", "qwen").out
+    job = ["--model", "qwen", "--input-tokens", 500, "--max-new-tokens", 80, "--json", "--in-flight"]
+    assert [tasktime("estimate", *job, n).json[0]["basis"]["extrapolated"] for n in (0, 44)] == [True, False]
+
+
+@pytest.mark.parametrize("name", ["4090", "RTX 4009"])
+def test_a_mistyped_gpu_gets_the_known_one_as_a_hint(tasktime, name):
+    load(tasktime, [SAMPLE])
+    assert (
+        "Did you mean RTX 4090 (24 GB)?"
+        in tasktime("estimate", "--model", "qwen", "--gpu-name", name, "--gpu-vram", 24).err
+    )

@@ -24,9 +24,11 @@ from tasktime.sources.timings import HowToRead
 _SCORE_TITLES = ">Tasks", ">Error", ">Misses", ">Slack", ">Loss", ">Cold error"
 _RECORDS_SHOWN = 40
 _KEY = (
+    "The adaptive policy is tasktime's default, and relay is the simpler one of Crynux Relay. "
     "Error is the mean |ln(estimate / duration)|. Misses are tasks that outlast their deadline, slack is the deadline "
     "over the duration, and loss weighs both as a 99% deadline would; lower is better. These use the real output "
-    "length and no clamps. Tasks that started before 10 of their record had finished count only in the cold error."
+    "length and no clamps, so the table's misses differ from the tasks killed. "
+    "Tasks that started before 10 of their record had finished count only in the cold error."
 )
 
 
@@ -86,7 +88,7 @@ def _compare(
     with closing(timings.read_files(files, how, config, settings)) as read:
         for remark in timings.remarks(read):
             tell(remark)
-        with progress(f"Replaying {name}", "tasks") as advance:
+        with progress(f"Replaying {name}", "tasks, over all passes") as advance:
             return compare_timings(
                 name, read, settings, policies, fixed_seconds=fixed, trade_off=trade_off, on_task=advance
             )

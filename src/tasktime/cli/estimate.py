@@ -16,7 +16,7 @@ from tasktime.domain.identity import Gpu, Model
 from tasktime.estimation import views
 from tasktime.estimation.engine import Engine
 from tasktime.presentation import units
-from tasktime.presentation.calculation import Calculation, choose_model, parts
+from tasktime.presentation.calculation import Calculation, choose_model, parts, unknown_gpu
 
 _FIELDS = JOB_FIELDS | {
     "worker": WORKER,
@@ -45,6 +45,8 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
         tell(choice.remark)
     if choice.suggestions:
         tell(f"Timed so far: {'; '.join(str(suggestion.model) for suggestion in choice.suggestions)}")
+    if remark := unknown_gpu(engine, question.gpu):
+        tell(remark)
     if as_json:
         show_json([_as_json(*outlook) for outlook in calculation.outlooks])
     else:
@@ -52,6 +54,7 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
 
 
 def _show(calculation: Calculation) -> None:
+    say(f"{calculation.job}\n")
     for heading, outlooks in ((_MEASURED, calculation.measured), (_GUESSED, calculation.guesses)):
         if outlooks:
             say(heading)
@@ -60,6 +63,8 @@ def _show(calculation: Calculation) -> None:
             say()
     if calculation.has_ranges:
         say("Under the typical time is the range in which 8 of 10 such tasks end.")
+    for note in calculation.notes:
+        say(note)
     if budget := calculation.assumed_budget:
         say(f"With no --max-new-tokens, the estimate is for {budget} tokens and the deadline for a long output.")
 

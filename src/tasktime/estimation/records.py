@@ -58,6 +58,10 @@ class Record(Struct, gc=False):
     def has_seen(self, term: int) -> bool:
         raise NotImplementedError
 
+    def standard_error(self, term: int) -> float:
+        """Of that term's coefficient, or 0 where the policy keeps none."""
+        return 0.0
+
     def is_assumed(self, term: int, definition: Definition) -> bool:
         """Whether the term's coefficient rests on no measurement."""
         return not self.has_seen(term)

@@ -90,13 +90,13 @@ def summarize(worker: Worker, catalog: Catalog[Any], tuning: Tuning) -> WorkerSu
     fast = sum(c.leaning == "fast" and not c.against_timeouts for c in compared)
     ratio = statistics.median(c.ratio for c in compared) if compared else None
     if ratio is None:
-        evidence = "not judged: that takes 3 workers on the same GPU and model within a day"
+        evidence = "a verdict takes 3 workers on the same GPU and model within a day"
     elif len(compared) < votes:
-        evidence = f"not judged: that takes {votes} recent tasks that peers have run too"
+        evidence = f"a verdict takes {votes} recent tasks that peers have run too"
     else:
         evidence = f"its last {len(compared)} tasks took {ratio:.3g} times as long as the median worker's"
         if slow or fast:
-            evidence += f"; {max(slow, fast)} out of line, where {votes} make a verdict"
+            evidence += f"; {max(slow, fast)} of them were far off, and a verdict takes {votes}"
         if timeouts := sum(report.timed_out for report in with_peers):
             evidence += f"; {timeouts} timed out and would have taken longer"
     return WorkerSummary(

@@ -34,7 +34,9 @@ def durations(title: str, seconds: Sequence[float]) -> Axis:
     """A logarithmic axis."""
     low, high = log_seconds(min(seconds)) - 0.2, log_seconds(max(seconds)) + 0.2
     candidates = _FINE_SECONDS if high - low < 2 else _SECONDS if high - low < 4 else _COARSE_SECONDS
-    ticks = [tick for tick in candidates if low <= math.log10(tick) <= high] or [10 ** ((low + high) / 2)]
+    ticks = [tick for tick in candidates if low <= math.log10(tick) <= high]
+    if len(ticks) < 3:
+        ticks = sorted({float(f"{10 ** (low + share * (high - low)):.2g}") for share in (0.15, 0.5, 0.85)})
     return Axis(title, low, high, [Tick(math.log10(tick), units.duration(tick)) for tick in ticks])
 
 
@@ -53,7 +55,10 @@ def in_order(numbers: Sequence[int], moments: Sequence[float] | None) -> Axis:
     chosen = sorted({min(range(len(numbers)), key=lambda index: abs(numbers[index] - at)) for at in even})
     if moments:
         pattern = _clock_pattern(max(moments) - min(moments))
-        title, labels = "Tasks in order, with their times (UTC)", [units.moment(moments[n], pattern) for n in chosen]
+        title, labels = (
+            f"Tasks in order, from {units.moment(min(moments), '%d %b %Y')} (UTC)",
+            [units.moment(moments[n], pattern) for n in chosen],
+        )
     else:
         title, labels = "Tasks in order", [f"{numbers[index]:,}" for index in chosen]
     ticks = [Tick(numbers[index], label) for index, label in zip(chosen, labels, strict=True)]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple, Self
 from msgspec.structs import replace
 
 from tasktime.domain.answers import Estimate
-from tasktime.domain.identity import Model
+from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
-from tasktime.domain.workload import output_of
+from tasktime.domain.workload import BYTES_PER_TOKEN, LlmWorkload, output_of
 from tasktime.estimation import views
 from tasktime.estimation.engine import Engine
 from tasktime.estimation.views import Outlook
@@ -80,6 +80,30 @@ class Calculation(NamedTuple):
         return cls(choice, views.outlooks(engine, choice.question), budget)
 
     @property
+    def job(self) -> str:
+        """In words, with the sizes that were left out as they were taken."""
+        question = self.choice.question
+        sizes = question.workload.sizes
+        if isinstance(question.workload, LlmWorkload):
+            tokens = sizes.pop("text_input_bytes") // BYTES_PER_TOKEN
+            sizes = {"input_tokens": tokens} | {name: value for name, value in sizes.items() if value}
+        listed = [f"{units.field(name).lower()} {value:,}" for name, value in sizes.items()]
+        return f"For {question.model}{': ' * bool(listed)}{', '.join(listed)}."
+
+    @property
+    def notes(self) -> list[str]:
+        """What the numbers assume, and the words that they need."""
+        causes = {part.cause for outlook in self.measured for part in parts(outlook.estimate)}
+        notes = []
+        if "in flight" in causes and self.choice.question.conditions.in_flight is None:
+            notes.append(
+                "With no load given, each measured GPU is taken to be as busy as usual, and a guess to be idle."
+            )
+        if any(part.cause == "curvature" for outlook in self.outlooks for part in parts(outlook.estimate)):
+            notes.append("Curvature corrects the other terms, since time does not grow in a straight line with size.")
+        return notes
+
+    @property
     def measured(self) -> list[Outlook]:
         return [outlook for outlook in self.outlooks if outlook.is_measured]
 
@@ -95,6 +119,18 @@ class Calculation(NamedTuple):
     def any_gpu(self) -> str:
         least = self.choice.question.min_vram
         return f"any of {least} GB or more" if least else "any"
+
+
+def unknown_gpu(engine: Engine, gpu: Gpu | None) -> str:
+    """Empty unless no task has been timed on that GPU."""
+    gpus = [each for _, each in list(engine.catalog.by_gpu)]
+    if gpu is None or gpu in gpus:
+        return ""
+    known = {str(each).casefold(): each for each in gpus}
+    near = [name for name in known if gpu.name.casefold() in name]
+    near = near or difflib.get_close_matches(str(gpu).casefold()[:100], known, n=1, cutoff=0.85)
+    hint = " or ".join(str(known[name]) for name in near[:_MOST_SUGGESTED])
+    return f"No task has been timed on {gpu}." + (f" Did you mean {hint}?" if hint else "")
 
 
 def parts(estimate: Estimate) -> list[Part]:

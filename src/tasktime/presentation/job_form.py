@@ -5,22 +5,11 @@ from typing import NamedTuple
 
 from tasktime.codec.flat import model_fields
 from tasktime.domain.workload import Workload
+from tasktime.presentation import units
 from tasktime.presentation.calculation import Suggestion
 from tasktime.presentation.links import link
 from tasktime.task_types.definition import Definition
 
-_LABELS = {
-    "dtype": "Data type",
-    "quantize_bits": "Quantization bits",
-    "min_vram": "Least VRAM, GB",
-    "max_new_tokens": "Output token budget",
-    "image_count": "Input images",
-    "image_pixels": "Pixels in them",
-    "num_images": "Images",
-    "num_frames": "Frames",
-    "in_flight": "Others in flight",
-    "model_switched": "Model must load",
-}
 _NOT_ASKED_OF_AN_LLM = ("variant", "text_input_bytes", "completion_tokens")
 _TEXTS = ("model", "variant", "dtype")
 
@@ -68,6 +57,5 @@ class JobForm(NamedTuple):
         return {title: [name for name in group if name not in left_out] for title, group in groups.items() if group}
 
     def _input(self, name: str, has_focus: bool) -> Input:
-        label = _LABELS.get(name, name.replace("_", " ").capitalize())
         value = self.given.get(name, str(Workload.of(self.definition.name).sizes.get(name) or ""))
-        return Input(name, label, value, name not in _TEXTS, self.errors.get(name), has_focus)
+        return Input(name, units.field(name), value, name not in _TEXTS, self.errors.get(name), has_focus)

@@ -23,10 +23,11 @@ class RecordView(NamedTuple):
 
     @classmethod
     def of(cls, engine: Engine, number: int) -> Self:
-        summary, card = engine.record(number), engine.catalog.by_number[number].scorecard
+        summary, fitted = engine.record(number), engine.catalog.by_number[number]
+        card = fitted.scorecard
         scored = min(card.tasks, MISS_MEMORY)
         misses = Misses(round(card.miss_rate * scored), scored, target_of(engine.settings))
-        coefficients = speeds.coefficients(summary, engine.task_types[summary.task_type], card.usual)
+        coefficients = speeds.coefficients(summary, engine.task_types[summary.task_type], fitted)
         return cls(number, summary, misses, coefficients, speeds.speeds(coefficients, card.usual))
 
     @property

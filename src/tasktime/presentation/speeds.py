@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tasktime.domain.answers import RecordSummary
+from tasktime.estimation.records import Record
 from tasktime.estimation.scorecard import UsualTask
 from tasktime.presentation import units
 from tasktime.task_types.definition import Definition
@@ -32,7 +33,7 @@ class Coefficient(NamedTuple):
         return self.basis == LEARNED
 
 
-def coefficients(record: RecordSummary, definition: Definition, usual: UsualTask | None) -> list[Coefficient]:
+def coefficients(record: RecordSummary, definition: Definition, fitted: Record | None) -> list[Coefficient]:
     found = []
     for index, term in enumerate(definition.linear):
         published = record.coefficients[term.public_name]
@@ -40,7 +41,9 @@ def coefficients(record: RecordSummary, definition: Definition, usual: UsualTask
             basis = UNSEEN
         elif term.cause in record.assumed:
             basis = NOT_TOLD_APART
-        elif published <= 0 or (usual and term.is_rate and _share(term, published, usual, index) < _LEAST_SHARE):
+        elif published <= 0 or (
+            fitted and term.is_rate and _is_lost_in_noise(fitted, index, published / term.published_scale)
+        ):
             basis = TOO_SMALL
         else:
             basis = LEARNED
@@ -63,8 +66,12 @@ def speeds(known: list[Coefficient], usual: UsualTask | None) -> list[Speed]:
     return shown
 
 
-def _share(term: Term, published: float, usual: UsualTask, index: int) -> float:
-    return published / term.published_scale * usual.amounts[index] / usual.seconds
+def _is_lost_in_noise(fitted: Record, term: int, cost: float) -> bool:
+    """A rate is one over a cost, so a cost that might as well be zero would give any rate at all."""
+    usual = fitted.scorecard.usual
+    return cost < fitted.standard_error(term) or bool(
+        usual and cost * usual.amounts[term] < _LEAST_SHARE * usual.seconds
+    )
 
 
 def _speed(term: Term, seconds_per_unit: float) -> Speed:

@@ -11,6 +11,18 @@ NOTHING = "–"
 _UNITS = {"d": 86_400, "h": 3600, "min": 60, "s": 1}
 _LEAST_IN_UNIT = {"d": 2, "h": 1, "min": 2}
 _TASK_TYPES = {"llm": "LLM", "sd": "image"}
+_FIELDS = {
+    "dtype": "Data type",
+    "quantize_bits": "Quantization bits",
+    "min_vram": "Least VRAM, GB",
+    "max_new_tokens": "Output token budget",
+    "image_count": "Input images",
+    "image_pixels": "Pixels in them",
+    "num_images": "Images",
+    "num_frames": "Frames",
+    "in_flight": "Others in flight",
+    "model_switched": "Model must load",
+}
 
 
 def number(value: float | None) -> str:
@@ -50,6 +62,10 @@ def times(ratio: float | None) -> str:
 
 def task_type(name: str) -> str:
     return _TASK_TYPES.get(name, name)
+
+
+def field(name: str) -> str:
+    return _FIELDS.get(name, name.replace("_", " ").capitalize())
 
 
 def percent(share: float | None) -> str:

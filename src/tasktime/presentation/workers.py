@@ -85,7 +85,7 @@ def find(workers: Iterable[WorkerView], text: str = "", order: str = "verdict") 
 
 
 def _without_samples(name: str) -> WorkerSummary:
-    evidence = "not judged: none of its tasks has been timed yet"
+    evidence = "none of its tasks has been timed yet"
     return WorkerSummary(
         name=name, verdict="normal", samples=0, timeouts=0, relative_duration=None, evidence=evidence, judged=False
     )

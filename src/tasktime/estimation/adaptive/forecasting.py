@@ -5,7 +5,7 @@ import math
 from msgspec import Struct
 
 from tasktime.estimation.adaptive.crowding import ALONE, Load
-from tasktime.estimation.adaptive.extent import WELL_ABOVE
+from tasktime.estimation.adaptive.extent import WELL_ABOVE, WELL_BELOW
 from tasktime.estimation.adaptive.features import Layout
 from tasktime.estimation.adaptive.fit import TINY_SECONDS
 from tasktime.estimation.adaptive.past import LONGER_PAST_TASKS
@@ -79,7 +79,10 @@ class Forecaster(Struct, frozen=True, gc=False):
 
     def is_extrapolating(self, job: Job) -> bool:
         in_flight, learned = job.conditions.in_flight, self.learned
-        if in_flight and 1 + in_flight > WELL_ABOVE * (1 + learned.crowding.most.ahead):
+        least, most = learned.crowding.least or ALONE, learned.crowding.most
+        if in_flight is not None and not WELL_BELOW * (1 + least.beside) <= 1 + in_flight <= WELL_ABOVE * (
+            1 + most.ahead
+        ):
             return True
         amounts = self.layout.amounts(job, self.cached_share(job), bool(job.conditions.model_switched))
         return learned.extent.is_well_outside(amounts[: self.layout.linear])

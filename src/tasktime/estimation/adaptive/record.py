@@ -1,5 +1,7 @@
 """What the `adaptive` policy keeps for one GPU and model."""
 
+import math
+
 from msgspec import Struct, field
 
 from tasktime.estimation.adaptive.crowding import Crowding
@@ -52,6 +54,10 @@ class AdaptiveRecord(Record, kw_only=True):
         if self.not_told_apart is None:
             self.not_told_apart = self.learned.fit.not_told_apart(_curvature(definition))
         return term in self.not_told_apart
+
+    def standard_error(self, term: int) -> float:
+        learned = self.learned
+        return learned.noise.spread * math.sqrt(abs(learned.fit.steady.covariance[term, term])) if learned else 0.0
 
 
 def _curvature(definition: Definition) -> range:
