@@ -37,6 +37,18 @@ _SWITCH_SECONDS = 0.0005  # how long a busy thread may keep the event loop waiti
 logger = logging.getLogger(__name__)
 
 
+class _Server(Granian):  # type: ignore[valid-type, misc]
+    def shutdown(self, exit_code: int = 0) -> None:
+        """Two of Granian's threads wait for each process, and the slower one may report a clean exit as a kill."""
+        kill_at = time.monotonic() + DRAIN_SECONDS
+
+        def is_true(record: logging.LogRecord) -> bool:
+            return "refused to gracefully stop" not in record.getMessage() or time.monotonic() >= kill_at
+
+        logging.getLogger("_granian").addFilter(is_true)
+        super().shutdown(exit_code)
+
+
 def listening_address(options: Options) -> str:
     """The address to bind, once it is known to be allowed and free."""
     if not Tokens(options).are_set and not is_loopback(options.host):
@@ -56,7 +68,7 @@ def listening_address(options: Options) -> str:
 
 def serve(config: Config, address: str) -> None:
     """Returns after SIGTERM or SIGINT, once the requests in progress have been answered."""
-    server = Granian(
+    server = _Server(
         "tasktime",
         address=address,
         port=config.options.port,
