@@ -39,11 +39,12 @@ def test_measured_rows_come_first_and_guesses_apart(timed, page, audit):
     audit()
 
 
-def test_on_a_phone_the_answer_opens_at_its_first_measured_row(timed, page):
-    page.set_viewport_size({"width": 360, "height": 400})
+@pytest.mark.parametrize("height", [400, 860])
+def test_on_a_phone_the_answer_opens_at_its_first_measured_row(timed, page, height):
+    page.set_viewport_size({"width": 390, "height": height})
     page.goto(timed.url + "/calculator?task_type=llm&model=qwen&input_tokens=500&max_new_tokens=80")
     expect(page.get_by_text("For qwen: input tokens 500, output token budget 80.")).to_be_in_viewport()
-    expect(page.get_by_role("heading", name="Measured")).to_be_in_viewport()
+    expect(page.get_by_role("region", name="Measured").locator("tbody th").first).to_be_in_viewport()
 
 
 def test_a_name_finds_its_configuration_and_a_wrong_one_gets_suggestions(timed, page):
