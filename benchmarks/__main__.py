@@ -9,10 +9,8 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks", description="See d
 commands = parser.add_subparsers(dest="name", required=True)
 for name in ("accuracy", "serving", "routing", "finishing"):
     commands.add_parser(name).add_argument("folder", type=Path, help="a folder of traces in tasktime's columns")
+commands.add_parser("deadlines").add_argument("folder", type=Path, help="holds traces/, serving/ and streams/")
 commands.add_parser("bursts").add_argument("model", help="a model that the `ollama` on the PATH has")
-ablation = commands.add_parser("ablation")
-ablation.add_argument("traces", type=Path, help="the folder that accuracy takes")
-ablation.add_argument("serving", type=Path, help="the folder that serving takes")
 for name in ("simulated", "cost", "queue", "service", "waiting", "scale", "importing"):
     commands.add_parser(name)
 arguments = vars(parser.parse_args())

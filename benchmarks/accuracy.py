@@ -2,23 +2,19 @@
 
 import random
 from collections import Counter, defaultdict
-from contextlib import closing
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from msgspec.structs import asdict
 
 from benchmarks.tables import Target, show
+from benchmarks.traces import load_all
 from tasktime import Conditions, Settings, Workload
 from tasktime.backtesting.replay import key_of, replay
 from tasktime.backtesting.scores import COLD_ROWS, ScoreTally
 from tasktime.backtesting.timeline import End, timeline
 from tasktime.estimation.tuning import TUNING
-from tasktime.settings import task_types_of
-from tasktime.sources.timings import HowToRead, Timings
 
-LOOKS_AHEAD = "llm_vllm_batched"
-"""Its rows overlap and have no times, so its scores would look ahead."""
 HELD_OUT = {"load_fleet", "load_prefix", "llm_splitwise", "llm_vision_mlx", "sd_cpu", "sd_mlenergy"}
 """The traces that the constants were not tuned on."""
 RELAY_BREAKS_DOWN = 1.0
@@ -30,17 +26,6 @@ class PeersJob(NamedTuple):
     conditions: Conditions
     worker: str | None
     tokens_in_flight: float
-
-
-def load(path):
-    with closing(Timings([str(path)], HowToRead(), {}, task_types_of(Settings()))) as read:
-        return list(read.spool.samples())
-
-
-def load_all(folder):
-    return {
-        path.stem: load(path) for path in sorted(folder.glob("*.csv")) if path.stem not in ("baselines", LOOKS_AHEAD)
-    }
 
 
 def ours(samples, policy="adaptive", rate=0.01, closed_loop=False, tuning=TUNING):

@@ -7,8 +7,8 @@ import tempfile
 from collections import defaultdict, deque
 from statistics import fmean, geometric_mean
 
-from benchmarks.accuracy import load
 from benchmarks.tables import Target, show, show_targets
+from benchmarks.traces import load
 from tasktime.scheduling import transitions
 from tasktime.scheduling.task import Capability, Offer, Order
 from tasktime.storage.database import Database

@@ -2,8 +2,9 @@
 
 from statistics import geometric_mean
 
-from benchmarks.accuracy import Runs, by_trace, load_all, miss_targets, range_targets, ratios, rivals, show_apart
+from benchmarks.accuracy import Runs, by_trace, miss_targets, range_targets, ratios, rivals, show_apart
 from benchmarks.tables import Target, show, show_targets
+from benchmarks.traces import load_all
 from tasktime import Settings
 from tasktime.backtesting.timeline import End, timeline
 from tasktime.estimation.engine import Engine

@@ -5,7 +5,8 @@ import csv
 import pytest
 
 from benchmarks import accuracy, serving
-from benchmarks.accuracy import Runs, load, load_all, ours
+from benchmarks.accuracy import Runs, ours
+from benchmarks.traces import load, load_all
 from tasktime import Settings
 from tasktime.backtesting.replay import replay
 from tests.support.environment import shared
