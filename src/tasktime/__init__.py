@@ -9,8 +9,8 @@ from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.workload import LlmWorkload, SdWorkload, VideoWorkload, Workload
-from tasktime.estimation.estimator import Estimator
-from tasktime.estimation.traffic import Traffic
+from tasktime.estimator import Estimator
+from tasktime.fleet.traffic import Traffic
 from tasktime.measuring.arguments import measure
 from tasktime.settings import Settings
 from tasktime.task_types.task_type import TaskType

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
-from tasktime.estimation.estimator import Verbs
+from tasktime.estimator import Verbs
 from tasktime.settings import Settings
 from tasktime.sources.options import how_to_read
 from tasktime.sources.timings import Source, Timings

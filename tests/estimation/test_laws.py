@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tasktime import Conditions, Estimator, Gpu, InvalidInput, LlmWorkload, Model, Settings
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import Outcome, Sample
 from tasktime.domain.workload import Workload
 from tasktime.estimation.engine import Engine
 from tasktime.settings import POLICIES, task_types_of
@@ -45,7 +45,7 @@ def conditions():
 
 def with_parts(sample, load_share, wait_share):
     load, wait = (share and share * sample.duration_seconds for share in (load_share, wait_share))
-    return msgspec.structs.replace(sample, load_seconds=load, wait_seconds=wait)
+    return msgspec.structs.replace(sample, outcome=Outcome(load_seconds=load, wait_seconds=wait))
 
 
 def logs(task_type):

@@ -3,7 +3,7 @@
 import pytest
 
 from tasktime import Settings
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import Outcome, Sample
 from tasktime.estimation.engine import Engine
 from tests.estimation.world import GPU, MODEL, llm
 
@@ -28,15 +28,15 @@ def test_timeouts_and_finished_tasks_are_counted_over_the_same_tasks(engine):
 
 def test_a_task_is_scored_against_what_it_was_really_told(engine):
     learn(engine, 10, times=10)
-    record = learn(engine, 10, estimated_seconds=5, timeout_seconds=8)
+    record = learn(engine, 10, outcome=Outcome(estimated_seconds=5, timeout_seconds=8))
     assert (record.miss_rate, record.error) == pytest.approx((1, 0.693), abs=1e-3)
-    assert learn(engine, 100, timeout_seconds=120).miss_rate == 0.5
+    assert learn(engine, 100, outcome=Outcome(timeout_seconds=120)).miss_rate == 0.5
 
 
 @pytest.mark.parametrize("told", [{}, {"timeout_seconds": 60}])
 def test_a_timeout_well_short_of_our_deadline_is_no_miss_of_ours(engine, told):
     learn(engine, 10, times=12)
-    record = learn(engine, 30, timed_out=True, **told)
+    record = learn(engine, 30, timed_out=True, outcome=Outcome(**told))
     assert (record.timeouts, record.miss_rate) == (1, 0)
 
 

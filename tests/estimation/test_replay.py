@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tasktime import Conditions, Settings
 from tasktime.backtesting.replay import answers, replay
 from tasktime.backtesting.timeline import End, timeline
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import Outcome, Sample
 from tests.estimation.world import GPU, MODEL, llm
 
 SETTINGS = Settings(target_miss_rate=0.01, min_timeout_seconds=0)
@@ -41,7 +41,12 @@ def said(rows, settings=SETTINGS, **more):
 def test_no_answer_changes_when_rows_that_finish_later_are_altered(policy, moment):
     rows, draw, settings = busy_trace(), random.Random(2), replace(SETTINGS, policy=policy)
     altered = [
-        replace(r, duration_seconds=moment - r.started_at + draw.uniform(1, 90), finished_at=None, wait_seconds=0.5)
+        replace(
+            r,
+            duration_seconds=moment - r.started_at + draw.uniform(1, 90),
+            finished_at=None,
+            outcome=Outcome(wait_seconds=0.5),
+        )
         if r.started_at <= moment < r.finished_at
         else r
         for r in rows
@@ -55,7 +60,9 @@ def test_no_answer_changes_when_rows_that_finish_later_are_altered(policy, momen
 def test_foresight_uses_nothing_that_a_row_may_have_learned_afterwards():
     rows = busy_trace()
     afterwards = Conditions(cached_tokens=20, model_switched=True, mean_in_flight=40)
-    last = row(200, 9, llm(tokens=499, max_new_tokens=500), worker="a", conditions=afterwards, load_seconds=5)
+    last = row(
+        200, 9, llm(tokens=499, max_new_tokens=500), worker="a", conditions=afterwards, outcome=Outcome(load_seconds=5)
+    )
     plain, knowing = (said([*rows, each])[-1] for each in (row(200, 3, worker="a"), last))
     assert plain[-1] == knowing[-1]
     assert plain[-2] != knowing[-2]

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tasktime import Gpu, Model, SdWorkload, Settings
 from tasktime.backtesting.comparison import Comparison
 from tasktime.backtesting.replay import replay
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import Outcome, Sample
 from tasktime.estimation.scorecard import HISTORY, Point, Scorecard
 from tasktime.presentation.recommendation import recommend
 from tasktime.settings import POLICIES
@@ -75,7 +75,7 @@ def test_it_says_when_the_tasks_are_too_few_to_confirm_the_rate(steady):
 
 def test_thinning_keeps_every_miss_and_a_lone_load():
     samples = trace(1500, spread=0.6)
-    samples[700] = replace(samples[700], duration_seconds=10, load_seconds=5)
+    samples[700] = replace(samples[700], duration_seconds=10, outcome=Outcome(load_seconds=5))
     result = replay(samples, Settings(policy="relay", min_timeout_seconds=1, max_timeout_seconds=20))
     assert len(result.points) < 1000
     assert sum(point.missed for _, point in result.points) == result.effect.killed > 50

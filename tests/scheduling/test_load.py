@@ -67,4 +67,4 @@ def test_live_scores_use_the_deadline_that_was_issued_even_where_it_is_not_enfor
     fleet.wait(timeout + 1), fleet.finish()
     (sample,) = fleet.log()
     fleet.engine.learn(sample)
-    assert (sample.timeout_seconds, fleet.engine.history(0)[-1].timeout_seconds) == (timeout, timeout)
+    assert (sample.outcome.timeout_seconds, fleet.engine.history(0)[-1].timeout_seconds) == (timeout, timeout)

@@ -24,7 +24,12 @@ def in_flight(samples):
 
 
 def parts(sample):
-    return sample.duration_seconds, sample.wait_seconds, sample.load_seconds, sample.conditions.cached_tokens
+    return (
+        sample.duration_seconds,
+        sample.outcome.wait_seconds,
+        sample.outcome.load_seconds,
+        sample.conditions.cached_tokens,
+    )
 
 
 def test_the_load_is_the_overlap_of_rows_on_each_worker(read):
@@ -151,7 +156,7 @@ def test_a_benchmarks_start_times_are_tied_to_its_date(read):
 def test_a_tables_load_and_wait_count_only_where_they_can_be_parts_of_its_duration(read):
     def found(titles, *cells):
         (sample,), _ = read(table(cells, titles=titles))
-        return sample.load_seconds, sample.wait_seconds, sample.conditions.model_switched
+        return sample.outcome.load_seconds, sample.outcome.wait_seconds, sample.conditions.model_switched
 
     assert found("latency_ms,Load (ms),queue_time_ms", 9000, 4000, 500) == (4, 0.5, True)
     assert found("duration_seconds,load_seconds,wait_seconds", 9, 0.25, 1) == (0.25, 1, False)

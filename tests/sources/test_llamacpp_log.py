@@ -62,7 +62,7 @@ def test_a_log_of_uptimes_ends_now_and_its_restarts_follow_each_other(read):
 
 def test_a_load_belongs_to_the_request_that_started_as_it_ended(read):
     samples, _ = read(log(uptime, *load(0.125, 3), *request(0, 1, 3.25, 2), *request(0, 2, 9.5, 2)))
-    found = [(s.duration_seconds, s.load_seconds, s.conditions.model_switched) for s in samples]
+    found = [(s.duration_seconds, s.outcome.load_seconds, s.conditions.model_switched) for s in samples]
     assert found == [(5, 3, True), (2, None, False)]
 
 

@@ -48,7 +48,7 @@ def test_a_span_that_names_no_model_gets_it_from_a_flag_or_its_endpoint_or_is_a_
 def test_time_in_the_queue_is_the_waiting_part_of_a_span(read):
     batches = d.export(d.span(1, gen_ai__latency__time_in_queue=1.5, **d.USAGE))["resourceSpans"]
     (sample,), _ = read([{"batches": batches}])
-    assert (sample.duration_seconds, sample.wait_seconds, sample.started_at) == (4.5, 1.5, 1_767_607_200)
+    assert (sample.duration_seconds, sample.outcome.wait_seconds, sample.started_at) == (4.5, 1.5, 1_767_607_200)
 
 
 @pytest.mark.parametrize(

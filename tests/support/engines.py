@@ -1,6 +1,6 @@
 """The public verbs over an engine that a test has built or restored."""
 
-from tasktime.estimation.estimator import Verbs
+from tasktime.estimator import Verbs
 
 
 def facade(engine):

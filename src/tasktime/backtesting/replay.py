@@ -14,7 +14,7 @@ from tasktime.domain.conditions import Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import with_output
+from tasktime.domain.workload import LlmWorkload, with_output
 from tasktime.estimation.engine import Engine
 from tasktime.estimation.scorecard import Point, is_known_load
 from tasktime.estimation.tuning import TUNING, Tuning
@@ -88,6 +88,8 @@ def answers(
             )
             if closed_loop and sample.duration_seconds > hindsight.unclamped_seconds:
                 event.killed_after = hindsight.unclamped_seconds
+                if isinstance(job := sample.workload, LlmWorkload):  # as if its real output were its budget
+                    event.sample = replace(sample, workload=replace(job, max_new_tokens=job.completion_tokens))
 
 
 def replay(

@@ -11,9 +11,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tasktime.domain.conditions import Conditions
-from tasktime.domain.sample import Sample
-from tasktime.domain.workload import LlmWorkload, with_output
-from tasktime.estimation.traffic import Run, Traffic
+from tasktime.domain.sample import Outcome, Sample
+from tasktime.domain.workload import with_output
+from tasktime.fleet.traffic import Run, Traffic
 
 
 class Start(Struct):
@@ -24,7 +24,7 @@ class Start(Struct):
     foreseen: Conditions
     """The same less the row's own cache count and switch, which a log may have learned only afterwards."""
     killed_after: float | None = None
-    """Whoever reads the timeline may set this, to end the task early as a timeout."""
+    """Whoever reads the timeline may set this, to end the task early as a timeout, and `sample` to how it was asked."""
 
 
 class End(Struct):
@@ -93,22 +93,13 @@ def _start(sample: Sample, counted: Conditions | None) -> Start:
 def _end(start: Start, counted: Conditions | None) -> End:
     """What the trace's own service told the task is dropped: that is not what is being scored."""
     sample, mean = start.sample, start.sample.conditions.mean_in_flight
+    outcome = replace(sample.outcome, estimated_seconds=None, timeout_seconds=None)
     if start.killed_after:
-        workload = sample.workload
-        if isinstance(workload, LlmWorkload):  # its deadline was set for its real output, as if that were its budget
-            workload = replace(workload, max_new_tokens=workload.completion_tokens)
-        sample = replace(
-            sample,
-            workload=workload,
-            duration_seconds=start.killed_after,
-            timed_out=True,
-            load_seconds=None,
-            wait_seconds=None,
-        )
+        sample, outcome = replace(sample, duration_seconds=start.killed_after, timed_out=True), Outcome()
     if counted and (sample.conditions.in_flight is None or (start.killed_after and mean is not None)):
         mean = counted.mean_in_flight
     conditions = replace(start.conditions, mean_in_flight=mean)
-    return End(replace(sample, conditions=conditions, estimated_seconds=None, timeout_seconds=None), start)
+    return End(replace(sample, conditions=conditions, outcome=outcome), start)
 
 
 def _by_start(samples: Iterable[Sample]) -> Iterator[Sample]:

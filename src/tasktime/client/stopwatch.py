@@ -12,9 +12,9 @@ from tasktime.domain.answers import Deadline
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Model, as_executed, checked_gpu
 from tasktime.domain.question import Question
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import Outcome, Sample
 from tasktime.domain.workload import with_output
-from tasktime.estimation.traffic import Traffic
+from tasktime.fleet.traffic import Traffic
 
 _traffic = Traffic()
 """Every client and callback of this process counts its calls here."""
@@ -129,10 +129,12 @@ class Stopwatch:
             workload=workload,
             gpu=self._gpu,
             duration_seconds=self.seconds,
-            load_seconds=run.load_seconds,
-            wait_seconds=run.wait_seconds,
-            estimated_seconds=self._estimated_seconds,
-            timeout_seconds=self._timeout_seconds,
+            outcome=Outcome(
+                load_seconds=run.load_seconds,
+                wait_seconds=run.wait_seconds,
+                estimated_seconds=self._estimated_seconds,
+                timeout_seconds=self._timeout_seconds,
+            ),
             timed_out=timed_out,
             conditions=conditions,
             worker=asked.worker,

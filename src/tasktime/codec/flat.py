@@ -12,7 +12,7 @@ from tasktime.domain.conditions import UNKNOWN, Conditions, separated
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, as_executed, checked_gpu, checked_model
 from tasktime.domain.question import Question
-from tasktime.domain.sample import SECONDS_FIELDS, Sample
+from tasktime.domain.sample import SECONDS_FIELDS, Outcome, Sample
 from tasktime.domain.workload import Workload
 from tasktime.measuring.arguments import measure_as
 from tasktime.task_types.registry import TaskTypes
@@ -98,7 +98,7 @@ def read_sample(fields: Fields, task_types: TaskTypes) -> Sample | None:
         finished_at=read_time("finished_at", fields.get("finished_at")),
         sample_id=fields.get("sample_id"),
         source=fields.get("source"),
-        **{name: fields[name] for name in fields.keys() & SECONDS_FIELDS},
+        outcome=Outcome(**{name: fields[name] for name in fields.keys() & SECONDS_FIELDS}),
     )
 
 
@@ -151,7 +151,7 @@ def sample_fields(sample: Sample) -> dict[str, Any]:
     return job_fields(sample) | {
         "status": "timeout" if sample.timed_out else "success",
         "duration_seconds": sample.duration_seconds,
-        **{name: value for name in SECONDS_FIELDS if (value := getattr(sample, name)) is not None},
+        **to_builtins(sample.outcome),
         **({} if sample.started_at is None else {"started_at": write_time(sample.started_at)}),
         "finished_at": None if sample.finished_at is None else write_time(sample.finished_at),
         "sample_id": sample.sample_id,

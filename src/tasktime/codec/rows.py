@@ -6,7 +6,7 @@ import msgspec
 
 from tasktime.codec.flat import cached_gpu, cached_model, read_conditions
 from tasktime.codec.vocabulary import CONDITION_FIELDS
-from tasktime.domain.sample import SECONDS_FIELDS, Sample
+from tasktime.domain.sample import SECONDS_FIELDS, Outcome, Sample
 from tasktime.domain.workload import Workload
 
 _TIMING = frozenset({"started_at", *SECONDS_FIELDS})
@@ -37,7 +37,9 @@ class SampleRow(NamedTuple):
 
 def to_row(sample: Sample) -> SampleRow:
     details = sample.workload.sizes | msgspec.to_builtins(sample.conditions)
-    details |= {name: value for name in sorted(_TIMING) if (value := getattr(sample, name)) is not None}
+    details |= msgspec.to_builtins(sample.outcome) | (
+        {} if sample.started_at is None else {"started_at": sample.started_at}
+    )
     return SampleRow(
         sample_id=sample.sample_id,
         source=sample.source,
@@ -73,5 +75,6 @@ def from_row(row: SampleRow) -> Sample:
         finished_at=row.finished_at,
         sample_id=row.sample_id,
         source=row.source,
-        **{name: details[name] for name in details.keys() & _TIMING},
+        started_at=details.get("started_at"),
+        outcome=Outcome(**{name: details[name] for name in details.keys() & SECONDS_FIELDS}),
     )

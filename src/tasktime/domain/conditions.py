@@ -1,6 +1,6 @@
 """Conditions: the state of the worker that runs a task."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Set
 from typing import Annotated, Any, get_args
 
 from msgspec import Meta, Struct
@@ -46,6 +46,17 @@ _BY_TYPE: dict[type, Callable[[str, object], object]] = {bool: checks.flag, int:
 _CHECKS = {name: _BY_TYPE[value_type] for name, (value_type, _) in DESCRIBED.items()}
 
 UNKNOWN = Conditions()
+
+LEAST_LOAD_SECONDS = 0.5
+"""A shorter delay is no model load. Ollama reports about 0.1 s of loading for a model that it holds already."""
+
+
+def must_load(needed: Set[str], held: Collection[str] | None, *, busy: bool = False) -> bool | None:
+    """Whether a task finds a model that it needs unloaded, given those that its worker holds or ran last.
+
+    Where those are unknown, so is the answer. A `busy` worker runs models side by side, and is not switching.
+    """
+    return None if held is None else not busy and not needed <= set(held)
 
 
 def separated(workload: Workload, conditions: Conditions | None) -> tuple[Workload, Conditions]:

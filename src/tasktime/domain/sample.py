@@ -10,9 +10,26 @@ from tasktime.domain.identity import Gpu, Model, checked_gpu, model_for
 from tasktime.domain.workload import LlmWorkload, Workload, with_output
 
 STORED_VRAM_BITS = 31
-SECONDS_FIELDS = ("load_seconds", "wait_seconds", "estimated_seconds", "timeout_seconds")
 _YEAR_2200 = 7_258_118_400
 _ROUNDING_SECONDS = 0.001
+
+
+class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """What is known of a task once it has ended, besides its duration. `None` means that nobody knows."""
+
+    load_seconds: float | None = None
+    wait_seconds: float | None = None
+    estimated_seconds: float | None = None
+    timeout_seconds: float | None = None
+
+    def __post_init__(self) -> None:
+        for field in SECONDS_FIELDS:
+            if (seconds := getattr(self, field)) is not None:
+                force_setattr(self, field, checks.number(field, seconds, allow_zero=True))
+
+
+SECONDS_FIELDS = Outcome.__struct_fields__
+NOTHING_MORE = Outcome()
 
 
 class Sample(Struct, frozen=True, kw_only=True, gc=False):
@@ -24,13 +41,7 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
     gpu: Gpu
     duration_seconds: float
     """All that the caller waited for. For a timeout, when it was stopped."""
-    load_seconds: float | None = None
-    """The part of the duration that went on loading the model."""
-    wait_seconds: float | None = None
-    """The part of the duration that went on waiting inside the server."""
-    estimated_seconds: float | None = None
-    timeout_seconds: float | None = None
-    """With `estimated_seconds`, what the task was really told beforehand."""
+    outcome: Outcome = NOTHING_MORE
     timed_out: bool = False
     conditions: Conditions = UNKNOWN
     worker: str | None = None
@@ -52,11 +63,9 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
         for field in ("worker", "sample_id", "source"):
             if (name := getattr(self, field)) is not None:
                 force_setattr(self, field, checks.optional_name(field, name))
-        for field in SECONDS_FIELDS:
-            if (seconds := getattr(self, field)) is not None:
-                force_setattr(self, field, checks.number(field, seconds, allow_zero=True))
-        if (self.load_seconds or 0) + (self.wait_seconds or 0) > self.duration_seconds + _ROUNDING_SECONDS:
-            field = "wait_seconds" if self.wait_seconds else "load_seconds"
+        load, wait = self.outcome.load_seconds or 0, self.outcome.wait_seconds or 0
+        if load + wait > self.duration_seconds + _ROUNDING_SECONDS:
+            field = "wait_seconds" if wait else "load_seconds"
             raise InvalidInput(field, "load_seconds and wait_seconds are parts of duration_seconds, and must fit in it")
         if self.finished_at is None and self.started_at is not None:
             force_setattr(self, "finished_at", round(self.started_at + self.duration_seconds, 6))

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, Quote, RecordSummary, WorkerSummary
-from tasktime.domain.conditions import Conditions
+from tasktime.domain.conditions import Conditions, must_load
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import checked_gpu
 from tasktime.domain.question import Query, Question
@@ -22,7 +22,6 @@ from tasktime.estimation.policy import Job, Policy, learnable
 from tasktime.estimation.records import Catalog, Record, Report
 from tasktime.estimation.relay import RelayPolicy
 from tasktime.estimation.scorecard import Point, is_known_load
-from tasktime.estimation.traffic import must_load
 from tasktime.estimation.tuning import TUNING, Tuning
 from tasktime.estimation.workers import Worker, judge, summarize
 from tasktime.settings import Settings, task_types_of
@@ -187,7 +186,7 @@ class Engine:
         worker = worker or (self.workers.get(about.worker) if about.worker else None)
         known = worker is not None and bool(worker.last_model)
         if worker and known and conditions.model_switched is None:
-            switched = must_load(about.model.name, [worker.last_model], conditions.in_flight)
+            switched = must_load({about.model.name}, [worker.last_model], busy=bool(conditions.in_flight))
             conditions = replace(conditions, model_switched=switched)
         definition = self.task_types[workload.task_type]
         output = output_length(workload, self.settings.default_max_new_tokens)
@@ -218,8 +217,8 @@ class Engine:
         if record.samples < self.settings.warmup_samples:
             return None
         job, duration = job.beforehand(), sample.duration_seconds
-        estimate = sample.estimated_seconds or self._policy.expected(record, job)
-        timeout = shortest = sample.timeout_seconds
+        estimate = sample.outcome.estimated_seconds or self._policy.expected(record, job)
+        timeout = shortest = sample.outcome.timeout_seconds
         if not (timeout and shortest):
             if not sample.timed_out and (planned := with_output(job.workload, None)) is not job.workload:
                 job = replace(job, workload=planned).at(output_length(planned, self.settings.default_max_new_tokens))

@@ -47,7 +47,7 @@ class UsualTask(Struct, array_like=True, gc=False):
 
 
 def is_known_load(sample: Sample, conditions: Conditions, tuning: Tuning) -> bool:
-    return bool(conditions.model_switched) or (sample.load_seconds or 0) >= tuning.least_load_seconds
+    return bool(conditions.model_switched) or (sample.outcome.load_seconds or 0) >= tuning.least_load_seconds
 
 
 class Scorecard(Struct, array_like=True, gc=False):

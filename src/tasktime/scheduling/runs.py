@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
+from tasktime.domain.conditions import must_load
 from tasktime.domain.question import Question
 from tasktime.estimation.engine import QUOTED, Engine
-from tasktime.estimation.traffic import Activity, must_load
+from tasktime.fleet.traffic import Activity
 from tasktime.scheduling.task import Moment, Offer, Order, TaskRun, TaskState
 
 
@@ -73,7 +74,5 @@ def _switches_model(
         return offer.model_switched
     if policy == "relay":
         return order.models() != loaded
-    if offer.loaded_models is not None:
-        return not order.models() <= loaded
-    running = activity.models if activity.in_flight else ()
-    return any(must_load(name, {*loaded, *running}, None) for name in order.models())
+    running = activity.models if activity.in_flight and offer.loaded_models is None else ()
+    return must_load(order.models(), {*loaded, *running})

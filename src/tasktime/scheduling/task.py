@@ -9,7 +9,7 @@ from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.workload import FIELDS, Workload
-from tasktime.estimation.traffic import Mark
+from tasktime.fleet.traffic import Mark
 
 Status = Literal["queued", "started", "score_ready", "validated", "succeeded", "failed", "invalidated", "aborted"]
 TERMINAL: frozenset[Status] = frozenset({"succeeded", "failed", "invalidated", "aborted"})

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Conflict, InvalidInput
 from tasktime.domain.identity import as_executed
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import Outcome, Sample
 from tasktime.domain.workload import LlmWorkload, with_output
 from tasktime.scheduling.task import TERMINAL, Moment, Offer, Status, TaskRun, TaskState
 from tasktime.scheduling.uploads import Upload
@@ -269,8 +269,7 @@ def _sample(
         duration_seconds=seconds,
         timed_out=timed_out,
         conditions=run.conditions if run.mark else Conditions(model_switched=run.model_switched),
-        estimated_seconds=run.expected_seconds,
-        timeout_seconds=run.timeout_seconds,
+        outcome=Outcome(estimated_seconds=run.expected_seconds, timeout_seconds=run.timeout_seconds),
         started_at=round(run.started.wall, 6),
         worker=run.worker,
         min_vram=task.order.min_vram or 0,

@@ -9,7 +9,7 @@ from msgspec import to_builtins
 
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.sample import Sample
-from tasktime.estimation.traffic import Run, Traffic
+from tasktime.fleet.traffic import Run, Traffic
 
 MOST_IN_FLIGHT = 100_000
 _NEARLY_A_SECOND = 0.99
@@ -66,6 +66,6 @@ def _merged(row: Timed, inferred: Conditions) -> Conditions:
         found = {name: found[name] for name in _LOAD if name in found}
     if not stated.keys().isdisjoint(_LOAD):
         found = {"model_switched": found.get("model_switched")}
-    if sample.worker is None or sample.load_seconds is not None:
+    if sample.worker is None or sample.outcome.load_seconds is not None:
         found.pop("model_switched", None)
     return Conditions(**found | stated)

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import Outcome, Sample
 from tasktime.domain.workload import LlmWorkload
 from tasktime.estimation.engine import Engine
-from tasktime.estimation.traffic import Traffic
+from tasktime.fleet.traffic import Traffic
 from tasktime.settings import Settings
 from tasktime.sources.inference_server import InferenceServer, OutOfTime, Refused, Request
 
@@ -173,8 +173,7 @@ class Probe:
             workload=workload,
             gpu=self._plan.gpu,
             duration_seconds=reply.seconds,
-            load_seconds=reply.load_seconds,
-            wait_seconds=reply.wait_seconds,
+            outcome=Outcome(load_seconds=reply.load_seconds, wait_seconds=reply.wait_seconds),
             conditions=replace(
                 conditions, cached_tokens=cached, model_switched=switched if reply.loaded is None else reply.loaded
             ),

@@ -10,9 +10,8 @@ from typing import Any
 from msgspec import convert
 
 from tasktime.codec.flat import read_time
+from tasktime.domain.conditions import LEAST_LOAD_SECONDS
 
-LOAD_SECONDS = 0.5
-"""A load that takes longer than this is a real one. Ollama reports about 0.1 s for a model that is loaded already."""
 _LONGEST_NAME = 200
 _LONGEST_EMBEDDED = 4 << 20
 
@@ -38,7 +37,7 @@ def cached_part(cached: int | None, input_tokens: int | None) -> int | None:
 
 def load_fields(load_seconds: float, duration_seconds: float) -> dict[str, Any]:
     """For a source that times the load on every request. Finding a model loaded is part of each task's overhead."""
-    loaded = load_seconds > LOAD_SECONDS
+    loaded = load_seconds > LEAST_LOAD_SECONDS
     return {"model_switched": loaded, "load_seconds": min(load_seconds, duration_seconds) if loaded else 0.0}
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tasktime.domain.conditions import Conditions
+from tasktime.domain.conditions import Conditions, must_load
 from tasktime.domain.errors import Unavailable
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
@@ -145,7 +145,7 @@ def _durations(engine: Engine) -> Duration:
         return engine.estimate(Question(model, workload, gpu, None, worker, conditions)).typical_seconds
 
     def duration(order: Order, lane: Lane) -> float:
-        switched = lane.models is not None and not lane.others and not order.models() <= lane.models
+        switched = bool(must_load(order.models(), lane.models, busy=bool(lane.others)))
         return seconds(order.model, order.workload, lane.capability.gpu, lane.worker, lane.others, switched)
 
     return duration

@@ -4,7 +4,7 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct, field
 
-from tasktime.estimation.traffic import Activity
+from tasktime.fleet.traffic import Activity
 from tasktime.scheduling.task import Capability
 from tasktime.storage.schema import workers as table
 

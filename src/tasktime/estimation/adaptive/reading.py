@@ -24,9 +24,9 @@ class Reading(Observation, frozen=True, gc=False):
 
 
 def read(sample: Sample, job: Job, layout: Layout, known: Forecaster | None, tuning: Tuning) -> Reading:
-    duration, wait = learnable(sample.duration_seconds), sample.wait_seconds
+    duration, wait = learnable(sample.duration_seconds), sample.outcome.wait_seconds
     loaded = _loaded(sample, job, known, tuning)
-    load_seconds = sample.load_seconds if loaded else None
+    load_seconds = sample.outcome.load_seconds if loaded else None
     seconds = learnable(duration - (load_seconds or 0.0) - (wait or 0.0))
     cached_share = known.cached_share(job) if known else job.cached_share or 0.0
     amounts = work = layout.amounts(job, cached_share, loaded)
@@ -50,9 +50,9 @@ def read(sample: Sample, job: Job, layout: Layout, known: Forecaster | None, tun
 def _loaded(sample: Sample, job: Job, known: Forecaster | None, tuning: Tuning) -> bool:
     if job.conditions.model_switched:
         return True
-    if sample.load_seconds is not None:
-        return sample.load_seconds >= tuning.least_load_seconds
+    if sample.outcome.load_seconds is not None:
+        return sample.outcome.load_seconds >= tuning.least_load_seconds
     if known is None or sample.timed_out or not is_suspect(job, tuning):
         return False
-    explained = known.cushioned(job, known.bound(job, loaded=False)) + (sample.wait_seconds or 0.0)
+    explained = known.cushioned(job, known.bound(job, loaded=False)) + (sample.outcome.wait_seconds or 0.0)
     return sample.duration_seconds >= explained + tuning.least_load_seconds

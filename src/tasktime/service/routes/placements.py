@@ -10,7 +10,7 @@ from tasktime.codec.placements import CANDIDATES, JOBS, PLACED_JOB_FIELDS, read_
 from tasktime.codec.vocabulary import Field, Fields
 from tasktime.domain.answers import Placement
 from tasktime.domain.errors import InvalidInput
-from tasktime.estimation import ranking
+from tasktime.fleet import router
 from tasktime.service.access import Access
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.requests import known_fields, runtime_of, with_fields
@@ -30,7 +30,7 @@ async def rank(request: AnyRequest) -> Success[list[Placement]]:
         candidates = _each(
             fields, "candidates", CANDIDATES, engine.task_types, lambda own: read_candidate({**shared, **own})
         )
-        return ranking.rank(engine, *read_job(fields, engine.task_types), candidates)
+        return router.rank(engine, *read_job(fields, engine.task_types), candidates)
 
     return await with_fields(request, answer, blocking=False)
 
@@ -43,15 +43,15 @@ async def schedule(request: AnyRequest) -> Success[list[Placement]]:
     def answer(fields: Fields) -> list[Placement]:
         jobs = _each(fields, "jobs", JOBS, engine.task_types, lambda job: read_job(job, engine.task_types))
         candidates = _each(fields, "candidates", CANDIDATES, engine.task_types, read_candidate)
-        return ranking.schedule(engine, jobs, candidates)
+        return router.schedule(engine, jobs, candidates)
 
     return await with_fields(request, answer, blocking=True)
 
 
 def _each(fields: Fields, name: str, field: Field, task_types: TaskTypes, read: Callable[[Fields], T]) -> list[T]:
     items, found = fields.get(name), list[T]()
-    if not isinstance(items, list) or len(items) > ranking.MOST_JOBS:
-        raise InvalidInput(name, f"must be an array of at most {ranking.MOST_JOBS:,} objects")
+    if not isinstance(items, list) or len(items) > router.MOST_JOBS:
+        raise InvalidInput(name, f"must be an array of at most {router.MOST_JOBS:,} objects")
     for item in items:
         try:
             found.append(read(known_fields(item, task_types, field.members)))

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from tasktime.codec.vocabulary import WORKLOAD_FIELDS
+from tasktime.domain.conditions import LEAST_LOAD_SECONDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.workload import FIELDS
 from tasktime.sources.recent import Recent
@@ -17,7 +18,7 @@ from tasktime.sources.table import cells
 from tasktime.sources.table.cells import Locale, Unreadable
 from tasktime.sources.table.columns import ANY_MOMENT, DETAILS, POSITION, Column, match
 from tasktime.sources.table.fields import BadCell, CellReader, type_of
-from tasktime.sources.values import LOAD_SECONDS, cached_part, load_fields, output_tokens, plain
+from tasktime.sources.values import cached_part, load_fields, output_tokens, plain
 from tasktime.task_types.registry import TaskTypes
 
 _UNREAD_LISTED, _SHAPES_KEPT = 12, 100
@@ -159,7 +160,7 @@ class Header:
         if 0 <= found.get("wait_seconds", -1) <= seconds - fields.get("load_seconds", 0):
             fields["wait_seconds"] = found["wait_seconds"]
         if "load_seconds" in fields and not self._exported and "model_switched" not in self._given:
-            fields.setdefault("model_switched", fields["load_seconds"] > LOAD_SECONDS)
+            fields.setdefault("model_switched", fields["load_seconds"] > LEAST_LOAD_SECONDS)
 
     def _likeliest_type(self, row: Sequence[Any]) -> str:
         filled = tuple([column.field for column in self._sizes if not cells.is_empty(row[column.index])])

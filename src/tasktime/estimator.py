@@ -8,10 +8,10 @@ from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model, as_executed
 from tasktime.domain.question import Query, Question
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import Outcome, Sample
 from tasktime.domain.workload import Workload
-from tasktime.estimation import ranking
 from tasktime.estimation.engine import Engine
+from tasktime.fleet import router
 from tasktime.settings import Settings
 
 
@@ -49,8 +49,7 @@ class Verbs:
             workload=workload,
             gpu=gpu,
             duration_seconds=duration_seconds,
-            load_seconds=load_seconds,
-            wait_seconds=wait_seconds,
+            outcome=Outcome(load_seconds=load_seconds, wait_seconds=wait_seconds),
             conditions=conditions or UNKNOWN,
             worker=worker,
             min_vram=0 if min_vram is None else min_vram,
@@ -121,11 +120,11 @@ class Verbs:
 
         A guess, which is an answer whose basis is a cold start, goes ahead only where it looks clearly better.
         """
-        return ranking.rank(self._engine(), model, workload, candidates)
+        return router.rank(self._engine(), model, workload, candidates)
 
     def schedule(self, jobs: Sequence[tuple[Model, Workload]], candidates: Sequence[Candidate]) -> list[Placement]:
         """A worker for each job, in order, where each worker takes one job at a time."""
-        return ranking.schedule(self._engine(), jobs, candidates)
+        return router.schedule(self._engine(), jobs, candidates)
 
     def coefficients(
         self, task_type: str, model: Model, *, gpu: Gpu | None = None, min_vram: int | None = None

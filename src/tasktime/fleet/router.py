@@ -8,13 +8,12 @@ from msgspec.structs import replace
 
 from tasktime.domain.answers import Estimate, Placement
 from tasktime.domain.candidate import Candidate
-from tasktime.domain.conditions import Conditions
+from tasktime.domain.conditions import Conditions, must_load
 from tasktime.domain.errors import InvalidInput
-from tasktime.domain.identity import Model
+from tasktime.domain.identity import Model, checked_model
 from tasktime.domain.question import Question
 from tasktime.domain.workload import Workload
 from tasktime.estimation.engine import Engine
-from tasktime.estimation.traffic import must_load
 
 DOUBT = 1.25
 """A guess is ranked as if it took this many times as long, so it must be clearly better than a measurement."""
@@ -53,7 +52,7 @@ def schedule(
     placements, last_models = [], dict[str, str]()
     for model, workload in jobs:
         for name, last in last_models.items():
-            switched = must_load(getattr(model, "name", ""), [last], None)
+            switched = must_load({checked_model(model).name}, [last])
             after = Conditions(in_flight=workers[name].conditions.in_flight, model_switched=switched)
             workers[name] = replace(workers[name], conditions=after)
         placement = _ranked(engine, model, workload, list(workers.values()))[0].placement()

@@ -2,33 +2,22 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Collection
 from itertools import count
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tasktime.domain import checks
-from tasktime.domain.conditions import Conditions, separated
+from tasktime.domain.conditions import Conditions, must_load, separated
 from tasktime.domain.errors import InvalidInput
-from tasktime.domain.identity import Model
+from tasktime.domain.identity import Model, checked_model
 from tasktime.domain.workload import Workload
-from tasktime.estimation.tuning import TUNING
 
 MODELS_KEPT = 8
+GROWTH_FADING = 0.95
+"""The growth of the load is taken over about the last 20 starts."""
 CLOCK_SECONDS = 1e-3
 """Starts closer than this count as this far apart."""
-
-
-def must_load(model_name: str, latest_models: Collection[str], in_flight: int | None) -> bool | None:
-    """Whether a task finds its model unloaded, given the models that its worker ran last.
-
-    Nobody knows for a worker's first task. A worker that is still busy runs models side by side, and is not
-    switching.
-    """
-    if not latest_models:
-        return None
-    return model_name not in latest_models and not in_flight
 
 
 class Mark(Struct, frozen=True, gc=False):
@@ -63,12 +52,11 @@ class Activity(Struct, omit_defaults=True, gc=False):
         self, model_name: str, at: float, cached_tokens: int | None = None, model_switched: bool | None = None
     ) -> Mark:
         if model_switched is None:
-            model_switched = must_load(model_name, self.models, self.in_flight)
+            model_switched = must_load({model_name}, self.models or None, busy=bool(self.in_flight))
         paused_at, now = self.at, self._advance(at)
         if self.in_flight:
-            fading = 1 - TUNING.short_memory
-            self.recent_rise = fading * self.recent_rise + 1 - self.finishes_since
-            self.recent_seconds = fading * self.recent_seconds + now - self.last_start
+            self.recent_rise = GROWTH_FADING * self.recent_rise + 1 - self.finishes_since
+            self.recent_seconds = GROWTH_FADING * self.recent_seconds + now - self.last_start
         else:
             self.idle_seconds = None if paused_at is None else now - paused_at
             self.models, self.task_seconds, self.recent_rise, self.recent_seconds = [], 0.0, 0.0, 0.0
@@ -174,7 +162,7 @@ class Traffic:
         model_switched: bool | None = None,
     ) -> Run:
         """Note that a task starts. What is stated here stands; a switch that is not stated is inferred."""
-        worker, name, at = checks.name("worker", worker), _name_of(model), _time(at)
+        worker, name, at = checks.name("worker", worker), checked_model(model).name, _time(at)
         _, stated = separated(workload, Conditions(cached_tokens=cached_tokens, model_switched=model_switched))
         with self._lock:
             state = self._workers[worker] = self._current(worker, at)
@@ -188,7 +176,7 @@ class Traffic:
 
     def preview(self, worker: str, model: Model, *, at: float) -> Conditions:
         """What a task would meet on that worker, without starting it."""
-        worker, name, at = checks.name("worker", worker), _name_of(model), _time(at)
+        worker, name, at = checks.name("worker", worker), checked_model(model).name, _time(at)
         with self._lock:
             return self._current(worker, at).activity.preview(name, at)
 
@@ -228,12 +216,6 @@ class Traffic:
             del state.starts[number]
             state.activity.drop(started_at + self._lifetime)
         return state
-
-
-def _name_of(model: Model) -> str:
-    if not isinstance(model, Model):
-        raise InvalidInput("model", 'must be a Model, such as Model("Qwen/Qwen3-8B")')
-    return model.name
 
 
 def _time(at: float) -> float:

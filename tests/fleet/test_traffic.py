@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tasktime import Conditions, InvalidInput, LlmWorkload, Model, Traffic
-from tasktime.estimation.traffic import Activity, Mark
+from tasktime.fleet.traffic import Activity, Mark
 
 A, B = Model("a"), Model("b")
 JOB = LlmWorkload(input_tokens=100)

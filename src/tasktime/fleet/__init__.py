@@ -1,0 +1,1 @@
+"""What runs on a fleet, and where more should go. Nothing here reads a clock or keeps a file."""
