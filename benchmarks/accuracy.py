@@ -13,7 +13,6 @@ from tasktime import Conditions, Settings, Workload
 from tasktime.backtesting.replay import key_of, replay
 from tasktime.backtesting.scores import COLD_ROWS, ScoreTally
 from tasktime.backtesting.timeline import End, timeline
-from tasktime.estimation.tuning import TUNING
 
 HELD_OUT = {"load_fleet", "load_prefix", "llm_splitwise", "llm_vision_mlx", "sd_cpu", "sd_mlenergy"}
 """The traces that the constants were not tuned on."""
@@ -28,9 +27,9 @@ class PeersJob(NamedTuple):
     tokens_in_flight: float
 
 
-def ours(samples, policy="adaptive", rate=0.01, closed_loop=False, tuning=TUNING):
+def ours(samples, policy="adaptive", rate=0.01, closed_loop=False):
     settings = Settings(policy=policy, target_miss_rate=rate)
-    return asdict(replay(samples, settings, closed_loop=closed_loop, tuning=tuning).scores)
+    return asdict(replay(samples, settings, closed_loop=closed_loop).scores)
 
 
 def theirs(samples, peer):

@@ -36,6 +36,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     timeout_multiplier: Annotated[
         float | None, Meta(description="A fixed margin in place of the learned one; under relay, 2 if unset")
     ] = None
+    cover_full_budget: Annotated[
+        bool, Meta(description="A deadline covers the whole output budget, even where answers stop short of it")
+    ] = False
     min_timeout_seconds: Annotated[float, Meta(description="Shortest execution deadline")] = 60
     max_timeout_seconds: Annotated[float, Meta(description="Longest execution deadline")] = 7200
     max_worker_slowdown: Annotated[
@@ -74,7 +77,8 @@ class Settings(Struct, frozen=True, kw_only=True):
             force_setattr(self, field, checks.count(field, getattr(self, field), minimum=1))
         budget = checks.count("default_max_new_tokens", self.default_max_new_tokens)
         force_setattr(self, "default_max_new_tokens", budget)
-        force_setattr(self, "enforce_deadlines", checks.flag("enforce_deadlines", self.enforce_deadlines))
+        for field in ("enforce_deadlines", "cover_full_budget"):
+            force_setattr(self, field, checks.flag(field, getattr(self, field)))
         self._check_number("target_miss_rate", at_most=0.5)
         self._check_number("alpha", at_most=1)
         for field in ("min_timeout_seconds", "regularization", "max_residual_multiple"):

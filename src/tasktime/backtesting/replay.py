@@ -17,7 +17,6 @@ from tasktime.domain.sample import Sample
 from tasktime.domain.workload import LlmWorkload, with_output
 from tasktime.estimation.engine import Engine
 from tasktime.estimation.scorecard import Point, is_known_load
-from tasktime.estimation.tuning import TUNING, Tuning
 from tasktime.settings import Settings
 
 RecordKey = tuple[str, Gpu, Model]
@@ -56,15 +55,13 @@ class Answer(Struct, frozen=True):
     """For only what a live service is sure to know beforehand."""
 
 
-def answers(
-    samples: Iterable[Sample], settings: Settings, *, closed_loop: bool = False, tuning: Tuning = TUNING
-) -> Iterator[Answer]:
+def answers(samples: Iterable[Sample], settings: Settings, *, closed_loop: bool = False) -> Iterator[Answer]:
     """What an engine that starts empty says of each task that finished, in the order of their starts.
 
     Every such task is learned, whether or not it met its deadline. In a `closed_loop`, one that outlasts its
     unclamped deadline is reported as a timeout instead, as it would be in production.
     """
-    engine, finished = Engine(settings, tuning), Counter[RecordKey]()
+    engine, finished = Engine(settings), Counter[RecordKey]()
     for event in timeline(samples):
         sample = event.sample
         if isinstance(event, End):
@@ -92,21 +89,19 @@ def answers(
                     event.sample = replace(sample, workload=replace(job, max_new_tokens=job.completion_tokens))
 
 
-def replay(
-    samples: Iterable[Sample], settings: Settings, *, closed_loop: bool = False, tuning: Tuning = TUNING
-) -> Replay:
+def replay(samples: Iterable[Sample], settings: Settings, *, closed_loop: bool = False) -> Replay:
     """Score the `answers`."""
     overall, effect, seen = ScoreTally(), EffectTally(), Counter[str]()
     records: dict[RecordKey, ScoreTally] = {}
     points = Thinning()
-    for answer in answers(_counted(samples, seen), settings, closed_loop=closed_loop, tuning=tuning):
+    for answer in answers(_counted(samples, seen), settings, closed_loop=closed_loop):
         sample, estimate, timeout = answer.sample, answer.estimate, answer.foresight.timeout_seconds
         duration = sample.duration_seconds
         within = estimate.low_seconds <= duration <= estimate.high_seconds
         for tally in (records.setdefault(key_of(sample), ScoreTally()), overall):
             tally.add(duration, estimate.seconds, answer.hindsight.unclamped_seconds, cold=answer.cold, within=within)
         effect.add(duration, timeout, cold=answer.cold)
-        loaded = is_known_load(sample, answer.conditions, tuning)
+        loaded = is_known_load(sample, answer.conditions)
         at, in_flight = sample.finished_at or 0, answer.conditions.in_flight
         points.add(overall.rows, Point(at, duration, estimate.seconds, timeout, False, loaded, in_flight))
     results = [RecordScores(*key, tally.scores()) for key, tally in records.items()]

@@ -62,6 +62,7 @@ class RecordData(_ModelData, frozen=True, kw_only=True):
     miss_rate: float | None
     assumed: tuple[str, ...] = ()
     speed_change: float | None = None
+    warning: str | None = None
 
     @classmethod
     def of(cls, record: RecordSummary) -> Self:

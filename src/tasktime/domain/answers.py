@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from tasktime.domain.distribution import Distribution
 from tasktime.domain.identity import Gpu, Model
 
 Verdict = Literal["normal", "slow", "fast"]
@@ -41,6 +42,26 @@ class Estimate(Struct, frozen=True, kw_only=True):
     """8 of 10 such tasks end between `low_seconds` and this."""
     assumed: tuple[str, ...] = ()
     """The terms that rest on no measurement: never exercised, or not told apart from another by any sample."""
+    distribution: Distribution | None = None
+    """What the methods below read. The `relay` policy gives none, and they then read the range."""
+
+    def quantile(self, share: float) -> float:
+        """The seconds within which that share of such jobs end, their unknown length included."""
+        return self._distribution().quantile(share)
+
+    def chance_within(self, seconds: float) -> float:
+        """The share of such jobs that end within that time, from 0 to 1."""
+        return self._distribution().chance_within(seconds)
+
+    def remaining_seconds(self, elapsed_seconds: float, progress: float | None = None) -> float:
+        """The usual time left for a job that has run this long. `progress` is the share of its work that is done."""
+        return self._distribution().remaining_seconds(elapsed_seconds, progress)
+
+    def _distribution(self) -> Distribution:
+        typical = self.typical_seconds
+        return self.distribution or Distribution(
+            (0.1, 0.5, 0.9), (self.low_seconds or typical, typical, self.high_seconds or typical)
+        )
 
 
 class Quote(Struct, frozen=True, kw_only=True):
@@ -71,6 +92,7 @@ class Deadline(Struct, frozen=True, kw_only=True):
     unclamped_seconds: float
     """The timeout before rounding up and before `min_timeout_seconds` and `max_timeout_seconds`."""
     predicted_seconds: float
+    """The time that the job is expected to take."""
     capped: bool
     """`max_timeout_seconds` cut the timeout short, so the job may be killed while it is still honest."""
     basis: Basis
@@ -96,6 +118,8 @@ class RecordSummary(Struct, frozen=True, kw_only=True):
     """The terms whose coefficients rest on no measurement."""
     speed_change: float | None = None
     """How long tasks take now over how long they took in the longer past; 2 is twice as slow."""
+    warning: str | None = None
+    """Why more tasks time out than `target_miss_rate` allows, where they do."""
 
 
 class WorkerSummary(Struct, frozen=True, kw_only=True):

@@ -18,14 +18,14 @@ from tasktime.domain.sample import Sample
 from tasktime.domain.workload import output_length, output_of, with_output
 from tasktime.estimation import serialization
 from tasktime.estimation.adaptive.policy import AdaptivePolicy
-from tasktime.estimation.policy import Job, Policy, learnable
-from tasktime.estimation.records import Catalog, Record, Report
+from tasktime.estimation.policy import Job, Policy, clamped, learnable
+from tasktime.estimation.records import Catalog, Record, WorkerTask
 from tasktime.estimation.relay import RelayPolicy
 from tasktime.estimation.scorecard import Point, is_known_load
-from tasktime.estimation.tuning import TUNING, Tuning
+from tasktime.estimation.timeouts import NEARLY
 from tasktime.estimation.workers import Worker, judge, summarize
 from tasktime.settings import Settings, task_types_of
-from tasktime.task_types.definition import Definition
+from tasktime.task_types.definition import Definition, Vector
 
 MIN_QUOTE_SECONDS = 1.0
 QUOTED = Conditions(in_flight=0, cached_tokens=0, model_switched=False)
@@ -35,14 +35,13 @@ QUOTED = Conditions(in_flight=0, cached_tokens=0, model_switched=False)
 class Engine:
     """Any thread may call it. `catalog` and `workers` are there to be read."""
 
-    def __init__(self, settings: Settings, tuning: Tuning = TUNING) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings, self.task_types = settings, task_types_of(settings)
-        self._tuning = tuning
-        self._policy: Policy
+        self._policy: Policy[Any]
         if settings.policy == "relay":
             self._policy = RelayPolicy(settings, self.task_types)
         else:
-            self._policy = AdaptivePolicy(settings, self.task_types, tuning)
+            self._policy = AdaptivePolicy(settings, self.task_types)
         self.catalog: Catalog[Any] = self._policy.catalog
         self.workers: dict[str, Worker] = {}
         self._lock = threading.RLock()
@@ -74,25 +73,26 @@ class Engine:
             worker = (self.workers.get(sample.worker) or Worker(sample.worker)) if sample.worker else None
             job = self._job(sample, worker)
             record = self._known_record(sample) or self._policy.open(job.definition, sample.gpu, sample.model)
-            point = self._scored(record, sample, job)
-            seen, stray = self._policy.read(record, sample, job), False
-            if worker:
-                at = sample.finished_at or 0.0
-                report = Report(record.number, seen.features, seen.seconds, seen.load, sample.timed_out, at)
-                stray = judge(worker, record, report, self._tuning)
-            counted = self._policy.learn(record, sample, job, seen, stray)
+            timeout = self._scored_timeout(record, sample, job)
+
+            def is_workers_fault(features: Vector, seconds: float, load: float) -> bool:
+                task = WorkerTask(record.number, features, seconds, load, sample.timed_out, sample.finished_at or 0.0)
+                return worker is not None and judge(worker, record, task)
+
+            counted, expected = self._policy.learn(record, sample, job, is_workers_fault)
             if not counted and record.number == len(self.catalog):
                 if worker:
                     worker.recent.pop()  # a refused first sample leaves no record to refer to
                 return False
             if worker:
                 self.workers[worker.name] = worker
-            if point:
-                record.scorecard.add(point)
-            if not (sample.timed_out or is_known_load(sample, job.conditions, self._tuning)):
-                record.scorecard.add_usual(
-                    learnable(sample.duration_seconds), job.amounts[: len(job.definition.linear)]
-                )
+            at, seconds = sample.finished_at or 0.0, sample.duration_seconds
+            loaded, in_flight = is_known_load(sample, job.conditions), job.conditions.in_flight
+            if timeout is not None:
+                estimate = sample.outcome.estimated_seconds or expected
+                record.scorecard.add(Point(at, seconds, estimate, timeout, sample.timed_out, loaded, in_flight))
+            if not (sample.timed_out or loaded):
+                record.scorecard.add_usual(learnable(seconds), job.amounts[: len(job.definition.linear)])
             record.timeouts += sample.timed_out
             record.samples += counted and not sample.timed_out
             if not record.samples or (record.samples == 1 and counted and not sample.timed_out):
@@ -116,21 +116,21 @@ class Engine:
         checked_gpu(question.gpu)
         definition = self._checked(question)
         with self._lock:
-            allowance = self._policy.allowance(question.query(), self._job(question))
-        if not (allowance.basis.samples or definition.has_initial_coefficients):  # nothing says how long it may take
-            allowance = replace(allowance, seconds=max(allowance.seconds, self.settings.max_timeout_seconds))
+            seconds, _, predicted, basis = self._policy.limit(question.query(), self._job(question))
+        if not (basis.samples or definition.has_initial_coefficients):  # nothing says how long it may take
+            seconds = max(seconds, self.settings.max_timeout_seconds)
         return Deadline(
-            timeout_seconds=math.ceil(self._clamped(allowance.seconds)),
-            unclamped_seconds=allowance.seconds,
-            predicted_seconds=allowance.predicted_seconds,
-            capped=allowance.seconds > self.settings.max_timeout_seconds,
-            basis=allowance.basis,
+            timeout_seconds=math.ceil(clamped(seconds, self.settings)),
+            unclamped_seconds=seconds,
+            predicted_seconds=predicted,
+            capped=seconds > self.settings.max_timeout_seconds,
+            basis=basis,
         )
 
     def coefficients(self, query: Query) -> dict[str, float]:
         definition = self.task_types[query.task_type]
         with self._lock:
-            return definition.named(definition.public, self._policy.forecast(query).coefficients)
+            return definition.named(definition.public, self._policy.coefficients(query))
 
     def record(self, number: int) -> RecordSummary:
         """Records are numbered from 0, oldest first."""
@@ -149,7 +149,7 @@ class Engine:
                 error=card.error if card.finished else None,
                 miss_rate=card.miss_rate if card.tasks else None,
                 assumed=tuple([t.cause for n, t in enumerate(definition.linear) if record.is_assumed(n, definition)]),
-                speed_change=self._policy.speed_change(record),
+                **self._policy.trend(record)._asdict(),
             )
 
     def history(self, number: int) -> list[Point]:
@@ -158,22 +158,18 @@ class Engine:
 
     def worker(self, name: str) -> WorkerSummary:
         with self._lock:
-            return summarize(self.workers[name], self.catalog, self._tuning)
+            return summarize(self.workers[name], self.catalog)
 
     def dump(self) -> Iterator[bytes]:
         """The whole state as lines of JSON. Nothing may be learned until the last line is out."""
-        yield self._policy.shared_state()
         yield serialization.encode(list(self.workers.values()))
-        yield from map(serialization.encode, self.catalog.by_key.values())
+        yield from self._policy.dump()
 
     @classmethod
     def restored(cls, settings: Settings, lines: Iterable[bytes]) -> Self:
         engine, remaining = cls(settings), iter(lines)
-        engine._policy.restore(next(remaining))
         engine.workers = {worker.name: worker for worker in serialization.decode(next(remaining), list[Worker])}
-        for line in remaining:
-            engine.catalog.add(serialization.decode(line, engine._policy.record_type))
-        engine.catalog.by_number = dict(sorted(engine.catalog.by_number.items()))
+        engine._policy.restore(remaining)
         return engine
 
     def _checked(self, question: Question) -> Definition:
@@ -190,9 +186,10 @@ class Engine:
             conditions = replace(conditions, model_switched=switched)
         definition = self.task_types[workload.task_type]
         output = output_length(workload, self.settings.default_max_new_tokens)
-        amounts = definition.amounts(workload, output, conditions.model_switched)
+        values = definition.values(workload, output, conditions.model_switched)
         new_worker = about.worker is not None and not known
-        return Job(definition, workload, amounts, conditions, worker.paces if worker else {}, new_worker)
+        paces = worker.paces if worker else {}
+        return Job(definition, workload, definition.amounts(values), values, conditions, paces, new_worker)
 
     def _as_allowed(self, timeout: Sample) -> Sample:
         """A timeout's output is how far it got, and is dropped, since its deadline was set for its budget.
@@ -203,13 +200,13 @@ class Engine:
         if output is None or budget is None:
             return timeout
         asked = Question(timeout.model, timeout.workload, timeout.gpu, None, timeout.worker, timeout.conditions)
-        seconds = self._policy.allowance(asked.query(), self._job(asked).beforehand()).seconds
+        seconds = self._policy.limit(asked.query(), self._job(asked).beforehand()).seconds
         if math.floor(seconds) <= timeout.duration_seconds <= math.ceil(seconds):
             return timeout
         return replace(timeout, workload=with_output(timeout.workload, None))
 
-    def _scored(self, record: Record, sample: Sample, job: Job) -> Point | None:
-        """The task beside what it was told, or else beside what it would have been told before it was learned.
+    def _scored_timeout(self, record: Record, sample: Sample, job: Job) -> float | None:
+        """The deadline that the task was given, or else would have been given; `None` if it is not to be scored.
 
         Timeouts and finished tasks alike count only once the record is ready. A timeout well short of our deadline
         was the caller's own, and does not count.
@@ -217,19 +214,17 @@ class Engine:
         if record.samples < self.settings.warmup_samples:
             return None
         job, duration = job.beforehand(), sample.duration_seconds
-        estimate = sample.outcome.estimated_seconds or self._policy.expected(record, job)
         timeout = shortest = sample.outcome.timeout_seconds
         if not (timeout and shortest):
             if not sample.timed_out and (planned := with_output(job.workload, None)) is not job.workload:
                 job = replace(job, workload=planned).at(output_length(planned, self.settings.default_max_new_tokens))
-            limit = self._policy.limit(record, job)
+            limit = self._policy.limit(Query(record.task_type, record.model, record.gpu, 0), job)
             # Tasks that time out together were all given their deadline before the first made it back off.
-            timeout, shortest = math.ceil(self._clamped(limit.seconds)), self._clamped(limit.without_backoff)
-        if sample.timed_out and duration < self._tuning.nearly * shortest:
-            return None
-        allowed = duration if sample.timed_out else timeout
-        loaded, in_flight = is_known_load(sample, job.conditions, self._tuning), job.conditions.in_flight
-        return Point(sample.finished_at or 0.0, duration, estimate, allowed, sample.timed_out, loaded, in_flight)
+            timeout = math.ceil(clamped(limit.seconds, self.settings))
+            shortest = clamped(limit.usual_seconds, self.settings)
+        if sample.timed_out:
+            return duration if duration >= NEARLY * shortest else None
+        return timeout
 
     def _known_record(self, sample: Sample) -> Record | None:
         task_type = sample.workload.task_type
@@ -239,6 +234,3 @@ class Engine:
             matching = self.catalog.on_gpu(task_type, sample.model, sample.gpu)
             record = max(matching, key=lambda found: found.samples, default=record)
         return record
-
-    def _clamped(self, seconds: float) -> float:
-        return min(max(seconds, self.settings.min_timeout_seconds), self.settings.max_timeout_seconds)

@@ -1,7 +1,8 @@
 """The seam between the estimator and its policies."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,12 +13,20 @@ from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Query
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import BYTES_PER_TOKEN, LlmWorkload, Workload
-from tasktime.estimation.records import Catalog, Record, mean
+from tasktime.estimation.records import Catalog, R, Record
 from tasktime.estimation.workers import Pace
+from tasktime.settings import Settings
 from tasktime.task_types.definition import Definition, Vector
 
 RELAY_MULTIPLIER = 2.0
 SHORTEST_SECONDS, LONGEST_SECONDS = 1e-6, 1e9
+UNTRAINED = Basis(
+    samples=0,
+    cold_start=True,
+    fallback_used=False,
+    extrapolated=False,
+    description="the initial coefficients, since nothing that applies has been learned",
+)
 
 
 def learnable(seconds: float) -> float:
@@ -32,6 +41,8 @@ class Job(Struct, frozen=True, gc=False):
     workload: Workload
     amounts: Vector
     """Of its terms, with nothing cached: for the real output, else the budget, else the default."""
+    values: Mapping[str, float]
+    """The sizes that those were made of."""
     conditions: Conditions
     """With the model switch inferred, where the worker's previous task shows it."""
     paces: Mapping[int, Pace]
@@ -53,7 +64,7 @@ class Job(Struct, frozen=True, gc=False):
         return cached / max(self.prompt_tokens, cached) if self.prompt_tokens else 0.0
 
     def at(self, output: float) -> "Job":
-        return replace(self, amounts=self.definition.amounts(self.workload, output, self.conditions.model_switched))
+        return replace(self, amounts=self.definition.amounts_at(output, self.values, self.amounts))
 
     def beforehand(self) -> "Job":
         """With the load as it was known at the start."""
@@ -62,72 +73,60 @@ class Job(Struct, frozen=True, gc=False):
         return replace(self, conditions=replace(self.conditions, mean_in_flight=None))
 
 
-class Observation(Struct, frozen=True, gc=False):
-    """What a task that has ended says about its worker's speed."""
-
-    features: Vector
-    seconds: float
-    load: float
-
-
 class Limit(NamedTuple):
-    """One record's deadline for a job, before the clamps."""
+    """A deadline, before `min_timeout_seconds` and `max_timeout_seconds`."""
 
     seconds: float
-    without_backoff: float
-
-
-class Forecast(Struct, frozen=True, gc=False):
-    """The numbers that answer a query."""
-
-    weights: Vector
-    coefficients: Vector
-    """The linear description that is published."""
-    basis: Basis
-
-
-class Allowance(Struct, frozen=True, gc=False):
-    """A deadline before its clamps."""
-
+    usual_seconds: float
+    """What it would be with no timeouts to explain."""
     predicted_seconds: float
-    seconds: float
     basis: Basis
 
 
-class Policy(Protocol):
-    """Turns samples into weights and deadlines. Only `open`, `learn` and `restore` change anything."""
+class Lesson(NamedTuple):
+    counted: bool
+    expected_seconds: float
+    """What the record expected of the task before it learned it."""
 
-    catalog: Catalog[Any]
-    record_type: type[Any]
 
-    def open(self, definition: Definition, gpu: Gpu, model: Model) -> Record:
+class Trend(NamedTuple):
+    """What a record's summary says beyond its counts and coefficients."""
+
+    speed_change: float | None = None
+    warning: str | None = None
+
+
+Judge = Callable[[Vector, float, float], bool]
+"""Is told a task's features, seconds and load, and says whether the task was its worker's fault."""
+
+
+class Policy(Protocol[R]):
+    """Turns samples into answers. Only `learn` and `restore` change anything."""
+
+    catalog: Catalog[R]
+
+    def open(self, definition: Definition, gpu: Gpu, model: Model) -> R:
         """A new record, not yet in the catalog."""
 
-    def read(self, record: Any, sample: Sample, job: Job) -> Observation: ...
+    def learn(self, record: R, sample: Sample, job: Job, judge: Judge) -> Lesson:
+        """Learn from a sample or a timeout. The caller does the counting."""
 
-    def learn(self, record: Any, sample: Sample, job: Job, observation: Any, stray: bool, /) -> bool:
-        """Learn from a sample or a timeout, and say whether it counts. The caller does the counting.
-
-        `observation` is what `read` gave. A `stray` task comes from a worker that is out of line with its peers.
-        """
-
-    def forecast(self, query: Query) -> Forecast: ...
+    def coefficients(self, query: Query) -> Vector: ...
 
     def estimate(self, query: Query, job: Job) -> Estimate: ...
 
-    def allowance(self, query: Query, job: Job) -> Allowance: ...
+    def limit(self, query: Query, job: Job) -> Limit: ...
 
-    def expected(self, record: Any, job: Job) -> float:
-        """The estimate of one record that has samples."""
+    def trend(self, record: R) -> Trend: ...
 
-    def limit(self, record: Any, job: Job) -> Limit: ...
+    def dump(self) -> Iterator[bytes]:
+        """The records, and whatever is kept beside them, as lines of JSON."""
 
-    def speed_change(self, record: Any) -> float | None: ...
+    def restore(self, lines: Iterator[bytes]) -> None: ...
 
-    def shared_state(self) -> bytes:
-        """JSON of whatever is kept outside the records."""
 
-    def restore(self, shared_state: bytes) -> None: ...
+def clamped(seconds: float, settings: Settings) -> float:
+    return min(max(seconds, settings.min_timeout_seconds), settings.max_timeout_seconds)
 
 
 def terms_of(job: Job, coefficients: Vector, seconds: float) -> dict[str, float]:
@@ -139,16 +138,9 @@ def terms_of(job: Job, coefficients: Vector, seconds: float) -> dict[str, float]
     return terms
 
 
-def averaged(records: Sequence[Record], definition: Definition, basis: Basis) -> Forecast:
-    """The plain mean of the records, each with equal weight."""
-    return Forecast(mean([r.weights for r in records]), mean([r.linear(definition) for r in records]), basis)
-
-
-def untrained(definition: Definition) -> Forecast:
-    initial = tuple(float(term.initial or 0) for term in definition.terms)
-    description = "the initial coefficients, since nothing that applies has been learned"
-    basis = Basis(samples=0, cold_start=True, fallback_used=False, extrapolated=False, description=description)
-    return Forecast(initial, initial[: len(definition.linear)], basis)
+@lru_cache(maxsize=256)
+def initial_weights(definition: Definition) -> Vector:
+    return tuple(float(term.initial or 0) for term in definition.terms)
 
 
 def basis_of(records: Sequence[Record], warmup: int, *, extrapolated: bool = False) -> Basis:

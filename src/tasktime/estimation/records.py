@@ -24,7 +24,7 @@ def mean(vectors: Sequence[Vector]) -> Vector:
     return tuple(sum(column) / len(column) for column in zip_longest(*vectors, fillvalue=0.0))
 
 
-class Report(Struct, frozen=True, array_like=True, gc=False):
+class WorkerTask(Struct, frozen=True, array_like=True, gc=False):
     """One task of a named worker, kept raw so that it can be judged against today's fit."""
 
     record: int
@@ -52,7 +52,7 @@ class Record(Struct, gc=False):
     samples: int = 0
     timeouts: int = 0
     scorecard: Scorecard = field(default_factory=Scorecard)
-    peers: dict[str, Report] = {}
+    peers: dict[str, WorkerTask] = {}
     """The middling recent task of each worker heard from lately, oldest first."""
 
     def has_seen(self, term: int) -> bool:
@@ -119,6 +119,12 @@ class Catalog(Generic[R]):
             self.by_vram.setdefault((record.task_type, record.model.name, record.gpu.vram), []).append(record)
             gpus = self.by_family.setdefault(place[0], {})
             gpus.setdefault(record.gpu, []).append(record)
+
+    def restore(self, records: Iterable[R]) -> None:
+        """Take records in the order of `by_key`."""
+        for record in records:
+            self.add(record)
+        self.by_number = dict(sorted(self.by_number.items()))
 
     def unproven_beside(self, record: R) -> Iterable[R]:
         """The records of that GPU and model, in any dtype, that have seen only timeouts."""

@@ -6,6 +6,8 @@ learns nothing from timeouts.
 """
 
 import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,20 +15,21 @@ from tasktime.domain.answers import Basis, Estimate
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Query
 from tasktime.domain.sample import Sample
+from tasktime.estimation import serialization
 from tasktime.estimation.policy import (
     LONGEST_SECONDS,
     RELAY_MULTIPLIER,
-    Allowance,
-    Forecast,
+    UNTRAINED,
     Job,
+    Judge,
+    Lesson,
     Limit,
-    Observation,
-    averaged,
+    Trend,
     basis_of,
+    initial_weights,
     terms_of,
-    untrained,
 )
-from tasktime.estimation.records import Catalog, Record, dot
+from tasktime.estimation.records import Catalog, Record, dot, mean
 from tasktime.estimation.serialization import Array
 from tasktime.settings import Settings
 from tasktime.task_types.definition import Definition, Vector
@@ -46,16 +49,23 @@ class RelayRecord(Record, kw_only=True):
         return term < len(self.moment) and bool(self.gram[term, term] > 1e-9)
 
 
-class RelayPolicy:
-    record_type = RelayRecord
+class _Source(NamedTuple):
+    """The records that answer a query, and their plain mean."""
 
+    records: list[RelayRecord]
+    weights: Vector
+    basis: Basis
+
+
+class RelayPolicy:
     def __init__(self, settings: Settings, task_types: TaskTypes) -> None:
         self.catalog = Catalog[RelayRecord]()
-        self._settings, self._task_types = settings, task_types
+        self._settings = settings
         self._multiplier = settings.timeout_multiplier or RELAY_MULTIPLIER
-        self._initial = {definition.name: _untrained(definition) for definition in task_types}
+        # Terms that are not public stay out of Relay's numbers.
+        self._initial = {each.name: initial_weights(each)[: len(each.public)] for each in task_types}
         # The fallback scans every record and does not depend on the model, so it is kept until the next sample.
-        self._fallbacks: dict[tuple[str, Gpu | None, int], tuple[list[RelayRecord], Forecast]] = {}
+        self._fallbacks: dict[tuple[str, Gpu | None, int], _Source] = {}
 
     def open(self, definition: Definition, gpu: Gpu, model: Model) -> RelayRecord:
         initial = self._initial[definition.name]
@@ -65,87 +75,80 @@ class RelayPolicy:
             definition.name,
             gpu,
             model,
-            initial.weights,
-            initial.coefficients,
+            initial,
+            initial,
             gram=np.zeros((terms, terms)),
             moment=np.zeros(terms),
         )
 
-    def read(self, record: RelayRecord, sample: Sample, job: Job) -> Observation:
-        load = max(job.conditions.in_flight or 0, job.conditions.mean_in_flight or 0)
-        return Observation(job.amounts, sample.duration_seconds, load)
-
-    def learn(self, record: RelayRecord, sample: Sample, job: Job, observation: Observation, stray: bool) -> bool:
+    def learn(self, record: RelayRecord, sample: Sample, job: Job, judge: Judge) -> Lesson:
+        settings, features, conditions = self._settings, job.amounts, job.conditions
+        judge(features, sample.duration_seconds, max(conditions.in_flight or 0, conditions.mean_in_flight or 0))
+        predicted = dot(record.weights, features)
         if sample.timed_out:
-            return True
-        settings, features = self._settings, job.amounts
+            return Lesson(True, predicted)
         seconds = min(sample.duration_seconds, LONGEST_SECONDS)
-        if (predicted := dot(record.weights, features)) > 0:
+        if predicted > 0:
             seconds = min(seconds, predicted * (1 + settings.max_residual_multiple))
-        initial = self._initial[record.task_type].coefficients
+        initial = self._initial[record.task_type]
         x = np.array(features[: len(initial)])
         with np.errstate(all="ignore"):
             gram = (1 - settings.alpha) * record.gram + settings.alpha * np.outer(x, x)
             moment = (1 - settings.alpha) * record.moment + settings.alpha * x * seconds
             solution = _solve(gram, moment, initial, settings.regularization)
         if solution is None:
-            return False
+            return Lesson(False, predicted)
         record.gram, record.moment, record.coefficients = gram, moment, solution
         record.weights = solution
         if record.lowest_min_vram == 0 or sample.min_vram < record.lowest_min_vram:
             record.lowest_min_vram = sample.min_vram
         record.highest_min_vram = max(record.highest_min_vram, sample.min_vram)
         self._fallbacks.clear()
-        return True
+        return Lesson(True, predicted)
 
-    def forecast(self, query: Query) -> Forecast:
-        if records := self._matching(query, all_ready=False):
-            return averaged(
-                records, self._task_types[query.task_type], basis_of(records, self._settings.warmup_samples)
-            )
-        return self._fallback(query)[1]
+    def coefficients(self, query: Query) -> Vector:
+        return self._source(query).weights
 
     def estimate(self, query: Query, job: Job) -> Estimate:
-        forecast, records = self.forecast(query), self._matching(query, all_ready=False)
-        seconds, terms = dot(forecast.weights, job.amounts), enumerate(job.definition.public)
+        source, records = self._source(query), self._matching(query, all_ready=False)
+        seconds, terms = dot(source.weights, job.amounts), enumerate(job.definition.public)
         return Estimate(
             seconds=seconds,
             typical_seconds=seconds,
-            terms=terms_of(job, forecast.coefficients, seconds),
-            basis=forecast.basis,
+            terms=terms_of(job, source.weights, seconds),
+            basis=source.basis,
             low_seconds=seconds,
             high_seconds=seconds,
             assumed=tuple([term.cause for index, term in terms if not any(r.has_seen(index) for r in records)]),
         )
 
-    def allowance(self, query: Query, job: Job) -> Allowance:
+    def limit(self, query: Query, job: Job) -> Limit:
         warmup = self._settings.warmup_samples
         if records := self._matching(query, all_ready=True):
             basis = basis_of(records, warmup)
         else:
-            records, forecast = self._fallback(query)
-            basis = forecast.basis
+            records, _, basis = self._fallback(query)
         rivals = [record.weights for record in records if record.samples >= warmup]
         if basis.cold_start:
-            rivals.append(self._initial[query.task_type].weights)
+            rivals.append(self._initial[query.task_type])
         predicted = max(dot(weights, job.amounts) for weights in rivals)
-        return Allowance(predicted, predicted * self._multiplier, basis)
+        return Limit(predicted * self._multiplier, predicted * self._multiplier, predicted, basis)
 
-    def expected(self, record: RelayRecord, job: Job) -> float:
-        return dot(record.weights, job.amounts)
+    def trend(self, record: RelayRecord) -> Trend:
+        return Trend()
 
-    def limit(self, record: RelayRecord, job: Job) -> Limit:
-        seconds = self._multiplier * self.expected(record, job)
-        return Limit(seconds, seconds)
+    def dump(self) -> Iterator[bytes]:
+        return map(serialization.encode, self.catalog.by_key.values())
 
-    def speed_change(self, record: RelayRecord) -> None:
-        """Relay's fit keeps no past."""
+    def restore(self, lines: Iterator[bytes]) -> None:
+        self.catalog.restore(serialization.decode(line, RelayRecord) for line in lines)
 
-    def shared_state(self) -> bytes:
-        return b"null"
-
-    def restore(self, shared_state: bytes) -> None:
-        """Everything is in the records."""
+    def _source(self, query: Query) -> _Source:
+        if records := self._matching(query, all_ready=False):
+            return _Source(
+                records, mean([r.weights for r in records]), basis_of(records, self._settings.warmup_samples)
+            )
+        return self._fallback(query)
 
     def _matching(self, query: Query, *, all_ready: bool) -> list[RelayRecord]:
         if query.gpu is None:
@@ -155,7 +158,7 @@ class RelayPolicy:
             return own
         return self.catalog.in_vram_range(query.task_type, query.model, query.gpu.vram, query.gpu.vram)
 
-    def _fallback(self, query: Query) -> tuple[list[RelayRecord], Forecast]:
+    def _fallback(self, query: Query) -> _Source:
         key = query.task_type, query.gpu, query.min_vram
         if key not in self._fallbacks:
             if len(self._fallbacks) >= _FALLBACKS_KEPT:
@@ -168,12 +171,11 @@ class RelayPolicy:
                 extrapolated=False,
                 description=f"borrowed from the records of other models nearest in VRAM demand ({len(records)})",
             )
-            forecast = (
-                averaged(records, self._task_types[query.task_type], basis)
+            self._fallbacks[key] = (
+                _Source(records, mean([record.weights for record in records]), basis)
                 if records
-                else self._initial[query.task_type]
+                else _Source([], self._initial[query.task_type], UNTRAINED)
             )
-            self._fallbacks[key] = records, forecast
         return self._fallbacks[key]
 
     def _nearest_in_vram_demand(self, query: Query) -> list[RelayRecord]:
@@ -187,13 +189,6 @@ class RelayPolicy:
         gaps = [max(r.lowest_min_vram - query.min_vram, query.min_vram - r.highest_min_vram, 0) for r in pool]
         nearest = min(gaps, default=0)
         return [record for record, gap in zip(pool, gaps, strict=True) if gap == nearest]
-
-
-def _untrained(definition: Definition) -> Forecast:
-    """Terms that are not public stay out of Relay's numbers."""
-    forecast = untrained(definition)
-    initial = forecast.coefficients[: len(definition.public)]
-    return Forecast(initial, initial, forecast.basis)
 
 
 def _solve(gram: Array, moment: Array, initial: Vector, ridge: float) -> Vector | None:

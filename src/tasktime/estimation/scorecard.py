@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from tasktime.domain.conditions import Conditions
+from tasktime.domain.conditions import LEAST_LOAD_SECONDS, Conditions
 from tasktime.domain.sample import Sample
-from tasktime.estimation.tuning import Tuning
 from tasktime.task_types.definition import Vector
 
 ERROR_MEMORY = 200
@@ -46,8 +45,8 @@ class UsualTask(Struct, array_like=True, gc=False):
     tasks: int = 1
 
 
-def is_known_load(sample: Sample, conditions: Conditions, tuning: Tuning) -> bool:
-    return bool(conditions.model_switched) or (sample.outcome.load_seconds or 0) >= tuning.least_load_seconds
+def is_known_load(sample: Sample, conditions: Conditions) -> bool:
+    return bool(conditions.model_switched) or (sample.outcome.load_seconds or 0) >= LEAST_LOAD_SECONDS
 
 
 class Scorecard(Struct, array_like=True, gc=False):

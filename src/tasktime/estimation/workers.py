@@ -11,10 +11,13 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from tasktime.domain.answers import Verdict, WorkerSummary
-from tasktime.estimation.backoff import Backoff
-from tasktime.estimation.records import Catalog, Record, Report
-from tasktime.estimation.tuning import Tuning
+from tasktime.estimation.records import Catalog, Record, WorkerTask
+from tasktime.estimation.timeouts import Backoff
 
+WORKER_RATIO = 2.5
+"""A task this many times slower or faster than the median worker's is out of line."""
+TASKS_JUDGED = 5
+"""A worker's speed and verdict are what all but one of this many of its latest tasks agree on."""
 PEERS_KEPT = 9
 RECORDS_KEPT = 16
 PEER_LIFETIME_SECONDS = 86_400  # workers that have left must not outvote those that remain
@@ -29,9 +32,9 @@ class Pace(Struct, array_like=True, gc=False):
     """The ratio nearest to 1 that all but one of those agree on. One odd task thus changes nothing."""
     backoff: Backoff = field(default_factory=Backoff)
 
-    def add(self, ratio: float, tasks_judged: int) -> None:
-        self.ratios = [*self.ratios[1 - tasks_judged :], ratio]
-        if len(self.ratios) >= tasks_judged - 1:
+    def add(self, ratio: float) -> None:
+        self.ratios = [*self.ratios[1 - TASKS_JUDGED :], ratio]
+        if len(self.ratios) >= TASKS_JUDGED - 1:
             ranked = sorted(self.ratios)
             self.slowdown = min(max(1.0, ranked[1]), ranked[-2])
 
@@ -41,7 +44,7 @@ class Worker(Struct, array_like=True, gc=False):
     samples: int = 0
     timeouts: int = 0
     last_model: str = ""
-    recent: list[Report] = []
+    recent: list[WorkerTask] = []
     leaning: Verdict = "normal"
     """How its latest task compared."""
     paces: dict[int, Pace] = {}
@@ -54,38 +57,40 @@ class Standing(NamedTuple):
     against_timeouts: bool = False
 
 
-def judge(worker: Worker, record: Record, report: Report, tuning: Tuning) -> bool:
-    """Note a task, and say whether it is a *stray*: the second or later in a row to be out of line in one way.
+def judge(worker: Worker, record: Record, task: WorkerTask) -> bool:
+    """Note a task, and say whether it is its *worker's fault*: the second or later in a row to be out of line in
+    one way. Such a task says nothing about the record.
 
-    A stray says something about its worker and nothing about the record.
+    A worker is nobody's peer until its second task, so that new names cannot outvote the known ones.
     """
-    worker.samples += not report.timed_out
-    worker.timeouts += report.timed_out
+    worker.samples += not task.timed_out
+    worker.timeouts += task.timed_out
     worker.last_model = record.model.name
-    worker.recent = [*worker.recent[1 - tuning.tasks_judged :], report]
+    worker.recent = [*worker.recent[1 - TASKS_JUDGED :], task]
     own = sorted((r for r in worker.recent if r.record == record.number), key=lambda r: _rank(r, record))
-    record.peers.pop(worker.name, None)
-    record.peers[worker.name] = own[(len(own) - 1) // 2]
+    if len(worker.recent) > 1:
+        record.peers.pop(worker.name, None)
+        record.peers[worker.name] = own[(len(own) - 1) // 2]
     if len(record.peers) > PEERS_KEPT:
         del record.peers[next(iter(record.peers))]
 
-    standing = _compare(worker.name, report, record, tuning)
+    standing = _compare(worker.name, task, record)
     pace = worker.paces.pop(record.number, None)
     if standing:
         pace = worker.paces[record.number] = pace or Pace()
-        if not (report.timed_out or standing.against_timeouts):
-            pace.add(standing.ratio, tuning.tasks_judged)
+        if not (task.timed_out or standing.against_timeouts):
+            pace.add(standing.ratio)
         if len(worker.paces) > RECORDS_KEPT:
             del worker.paces[next(iter(worker.paces))]
     before, worker.leaning = worker.leaning, standing.leaning if standing else "normal"
     return worker.leaning == before != "normal"
 
 
-def summarize(worker: Worker, catalog: Catalog[Any], tuning: Tuning) -> WorkerSummary:
+def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
     """Judged now, not when the tasks came, so that a liar who came first is found out by those who follow."""
-    votes = tuning.tasks_judged - 1
+    votes = TASKS_JUDGED - 1
     with_peers = [r for r in worker.recent if len(_others(worker.name, r, catalog.by_number[r.record])) > 1]
-    compared = [c for r in with_peers if (c := _compare(worker.name, r, catalog.by_number[r.record], tuning))]
+    compared = [c for r in with_peers if (c := _compare(worker.name, r, catalog.by_number[r.record]))]
     slow = sum(c.leaning == "slow" for c in compared)
     fast = sum(c.leaning == "fast" and not c.against_timeouts for c in compared)
     ratio = statistics.median(c.ratio for c in compared) if compared else None
@@ -97,7 +102,7 @@ def summarize(worker: Worker, catalog: Catalog[Any], tuning: Tuning) -> WorkerSu
         evidence = f"its last {len(compared)} tasks took {ratio:.3g} times as long as the median worker's"
         if slow or fast:
             evidence += f"; {max(slow, fast)} of them were far off, and a verdict takes {votes}"
-        if timeouts := sum(report.timed_out for report in with_peers):
+        if timeouts := sum(task.timed_out for task in with_peers):
             evidence += f"; {timeouts} timed out and would have taken longer"
     return WorkerSummary(
         name=worker.name,
@@ -110,44 +115,44 @@ def summarize(worker: Worker, catalog: Catalog[Any], tuning: Tuning) -> WorkerSu
     )
 
 
-def _compare(name: str, report: Report, record: Record, tuning: Tuning) -> Standing | None:
-    others = _others(name, report, record)
+def _compare(name: str, task: WorkerTask, record: Record) -> Standing | None:
+    others = _others(name, task, record)
     if not others:
         return None
-    own = report.pace(record.weights)
+    own = task.pace(record.weights)
     if len(others) == 1:  # neither of two can be called the odd one, so each is set beside the record
-        return Standing(_excusing_load(own, report, others), "normal")
+        return Standing(_excusing_load(own, task, others), "normal")
     # Of two middle workers, the nearer one gives the benefit of the doubt.
-    ranks = sorted([_rank(peer, record) for peer in [*others, record.peers.get(name, report)]])
+    ranks = sorted([_rank(peer, record) for peer in [*others, record.peers.get(name, task)]])
     low, high = ranks[(len(ranks) - 1) // 2], ranks[len(ranks) // 2]
-    median_timed_out, median = min(max(_rank(report, record), low), high)
-    ratio = _excusing_load(own / median, report, others)
-    if report.timed_out:
+    median_timed_out, median = min(max(_rank(task, record), low), high)
+    ratio = _excusing_load(own / median, task, others)
+    if task.timed_out:
         # A timeout hides how slow the task was, so it counts as slow while most workers finish.
         return Standing(ratio, "slow" if ratio > 1 and not median_timed_out else "normal")
     if median_timed_out:
         return Standing(ratio, "fast", against_timeouts=True)
-    if ratio > tuning.worker_ratio:
+    if ratio > WORKER_RATIO:
         return Standing(ratio, "slow")
-    return Standing(ratio, "fast" if ratio < 1 / tuning.worker_ratio else "normal")
+    return Standing(ratio, "fast" if ratio < 1 / WORKER_RATIO else "normal")
 
 
-def _excusing_load(ratio: float, report: Report, others: list[Report]) -> float:
+def _excusing_load(ratio: float, task: WorkerTask, others: list[WorkerTask]) -> float:
     """The ratio, less all that a load which no other worker has met could explain."""
     loads = [1 + peer.load for peer in others]
     if ratio > 1:
-        return max(ratio / max((1 + report.load) / max(loads), 1), 1)
-    return min(ratio * max(min(loads) / (1 + report.load), 1), 1)
+        return max(ratio / max((1 + task.load) / max(loads), 1), 1)
+    return min(ratio * max(min(loads) / (1 + task.load), 1), 1)
 
 
-def _others(name: str, report: Report, record: Record) -> list[Report]:
+def _others(name: str, task: WorkerTask, record: Record) -> list[WorkerTask]:
     return [
         peer
         for peer_name, peer in record.peers.items()
-        if peer_name != name and math.fabs(peer.at - report.at) <= PEER_LIFETIME_SECONDS
+        if peer_name != name and math.fabs(peer.at - task.at) <= PEER_LIFETIME_SECONDS
     ]
 
 
-def _rank(report: Report, record: Record) -> tuple[bool, float]:
+def _rank(task: WorkerTask, record: Record) -> tuple[bool, float]:
     """A task that timed out would have taken longer, so it ranks after all that finished."""
-    return report.timed_out, report.pace(record.weights)
+    return task.timed_out, task.pace(record.weights)

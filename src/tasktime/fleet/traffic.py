@@ -54,12 +54,14 @@ class Activity(Struct, omit_defaults=True, gc=False):
         if model_switched is None:
             model_switched = must_load({model_name}, self.models or None, busy=bool(self.in_flight))
         paused_at, now = self.at, self._advance(at)
-        if self.in_flight:
+        if self.in_flight >= max(self.finishes_since, 1):
             self.recent_rise = GROWTH_FADING * self.recent_rise + 1 - self.finishes_since
             self.recent_seconds = GROWTH_FADING * self.recent_seconds + now - self.last_start
-        else:
+        else:  # most of the load has drained, and a few tasks that linger must not hide the next burst
+            self.recent_rise, self.recent_seconds = 0.0, 0.0
+        if not self.in_flight:
             self.idle_seconds = None if paused_at is None else now - paused_at
-            self.models, self.task_seconds, self.recent_rise, self.recent_seconds = [], 0.0, 0.0, 0.0
+            self.models, self.task_seconds = [], 0.0
         conditions = Conditions(
             in_flight=self.in_flight,
             cached_tokens=cached_tokens,

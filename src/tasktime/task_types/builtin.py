@@ -52,6 +52,7 @@ SD = Definition(
         Term("windows", product(num_images=1, image_width=1.5, image_height=1.5, steps=1), curves="work"),
         Term("attention", product(num_images=1, image_width=2, image_height=2, steps=1), curves="work"),
     ),
+    memory_term="decoding",
 )
 
 VIDEO = Definition(
@@ -76,6 +77,7 @@ VIDEO = Definition(
         Term("windows", product(image_width=1.5, image_height=1.5, num_frames=1.5, steps=1), curves="work"),
         Term("attention", product(image_width=2, image_height=2, num_frames=2, steps=1), curves="work"),
     ),
+    memory_term="decoding",
 )
 
 SPEECH = blank("speech").extended(sizes=["audio_seconds"], terms={})

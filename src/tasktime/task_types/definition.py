@@ -22,6 +22,8 @@ class Definition:
     """The linear terms, which have coefficients of their own, and then those for curvature."""
     curvature_share: float = 10.0
     """The doubt about curvature at the start, as a multiple of the doubt about a term."""
+    memory_term: str | None = None
+    """The term whose amount a job holds in VRAM at once, where that may run out."""
 
     @cached_property
     def linear(self) -> tuple[Term, ...]:
@@ -67,15 +69,29 @@ class Definition:
         given = dict(workload.extra_sizes)
         return structs.replace(workload, extra_sizes=tuple((size, given.get(size, 0)) for size in self.extra_sizes))
 
-    def amounts(self, workload: Workload, output: float, switched: bool | None) -> Vector:
-        """The amount of each term, for an output of that length."""
+    @staticmethod
+    def values(workload: Workload, output: float, switched: bool | None) -> dict[str, float]:
+        """All that a term may be a product of, for an output of that length."""
         values = workload.sizes
         values["model_switched"] = bool(switched)
         if isinstance(workload, LlmWorkload):
-            prompt = workload.text_input_bytes / BYTES_PER_TOKEN
-            # Each new token attends to the prompt and, on average, to half of the output.
-            values.update(input_tokens=prompt, completion_tokens=output, context_tokens=prompt + output / 2)
+            values["input_tokens"] = workload.text_input_bytes / BYTES_PER_TOKEN
+            values |= _output_values(values, output)
+        return values
+
+    def amounts(self, values: Mapping[str, float]) -> Vector:
         return tuple([term.amount(values) for term in self.terms])
+
+    def amounts_at(self, output: float, values: Mapping[str, float], amounts: Vector) -> Vector:
+        """An LLM job's amounts for another length of output."""
+        changed, values = list(amounts), {**values, **_output_values(values, output)}
+        for index, term in self._output_terms:
+            changed[index] = term.amount(values)
+        return tuple(changed)
+
+    @cached_property
+    def _output_terms(self) -> list[tuple[int, Term]]:
+        return [(index, term) for index, term in enumerate(self.terms) if "completion_tokens" in dict(term.factors)]
 
     @staticmethod
     def named(terms: Sequence[Term], coefficients: Vector) -> dict[str, float]:
@@ -109,6 +125,11 @@ class Definition:
             raise InvalidInput(field, f"unknown coefficient; use one of {', '.join(names)}")
         terms = [replace(term, initial=initial.get(term.coefficient, term.initial)) for term in self.terms]
         return replace(self, terms=tuple(terms))
+
+
+def _output_values(values: Mapping[str, float], output: float) -> dict[str, float]:
+    """Each new token attends to the prompt and, on average, to half of the output."""
+    return {"completion_tokens": output, "context_tokens": values["input_tokens"] + output / 2}
 
 
 def blank(name: str) -> Definition:

@@ -13,9 +13,19 @@ from typing import Self
 import numpy as np
 from msgspec import Struct
 
+from tasktime.estimation.adaptive.unknowns import SHORT_MEMORY
 from tasktime.estimation.serialization import Array
-from tasktime.estimation.tuning import Tuning
 from tasktime.task_types.definition import Vector
+
+# Variances are in units of one task's noise.
+STEADY_DRIFT = 0.003
+"""The variance by which the steady filter expects the overall speed to move with each task."""
+RESTLESS_DRIFT = 10.0
+"""The variance by which the restless filter expects each weight to move."""
+FIRST_DOUBT = 100.0
+"""The variance of a term's share of the duration, when a task first exercises it."""
+HUBER_SPREADS = 2.0
+"""An error beyond this many times the usual one counts for less."""
 
 TINY_SECONDS = 1e-9
 _ROUNDING = 1e-9
@@ -56,15 +66,15 @@ class Fit(Struct, array_like=True, gc=False):
     """Each weight's variance when a task first exercised it, or 0 while none has."""
 
     @classmethod
-    def starting_from(cls, weights: Vector, features: Vector, tuning: Tuning) -> Self:
+    def starting_from(cls, weights: Vector, features: Vector) -> Self:
         """Begin with weights whose proportions are a guess, and whose overall speed is unknown."""
         size = len(weights)
         filters = [Filter(np.array(weights), np.zeros((size, size))) for _ in range(2)]
         for belief in filters:
-            belief.drift_together(np.sign(_padded(features[:size], size)), tuning.first_doubt)
+            belief.drift_together(np.sign(_padded(features[:size], size)), FIRST_DOUBT)
         return cls(filters[0], filters[1], [0.0] * size)
 
-    def open_terms(self, features: Vector, seconds: float, doubts: Vector) -> None:
+    def open_terms(self, features: Vector, seconds: float, shares: Vector) -> None:
         """Doubt a new term by what it could cost this task, not by its first weight, which may be off by any factor."""
         if (more := len(features) - len(self.first_doubts)) > 0:
             self.first_doubts += [0.0] * more
@@ -72,32 +82,32 @@ class Fit(Struct, array_like=True, gc=False):
                 belief.mean, belief.covariance = np.pad(belief.mean, (0, more)), np.pad(belief.covariance, (0, more))
         for term, amount in enumerate(features):
             if amount and not self.first_doubts[term]:
-                self.first_doubts[term] = doubt = doubts[term] * min(seconds / amount, _DEAREST) ** 2
+                self.first_doubts[term] = doubt = FIRST_DOUBT * shares[term] * min(seconds / amount, _DEAREST) ** 2
                 for belief in (self.steady, self.restless):
                     belief.covariance[term, term] += doubt
 
-    def learn(self, features: Vector, seconds: float, noise: float, spread: float, news: float, tuning: Tuning) -> None:
-        """`news` is 1 for a task that ran alone, and less under load.
+    def learn(self, features: Vector, seconds: float, noise: float, spread: float, weight: float) -> None:
+        """The task's `weight` is 1 if it ran alone, and less under load.
 
         Tasks that overlap finish out of order, the quick ones first, which the restless filter would take for
         changes of speed. So under load it behaves as the steady one does.
         """
         x = _padded(features, len(self.first_doubts))
         exercised = np.sign(x)
-        self.steady.drift_together(exercised, news * tuning.steady_drift)
-        if news < 1:
-            self.restless.drift_together(exercised, news * tuning.steady_drift)
+        self.steady.drift_together(exercised, weight * STEADY_DRIFT)
+        if weight < 1:
+            self.restless.drift_together(exercised, weight * STEADY_DRIFT)
         else:
-            self.restless.drift_apart(exercised, tuning.restless_drift)
+            self.restless.drift_apart(exercised, RESTLESS_DRIFT)
         for belief in (self.steady, self.restless):
             predicted = max(belief.update(x, seconds, noise), TINY_SECONDS)
-            belief.loss = belief.loss * (1 - tuning.short_memory) + abs(math.log(predicted / seconds)) / spread
+            belief.loss = belief.loss * (1 - SHORT_MEMORY) + abs(math.log(predicted / seconds)) / spread
 
-    def learn_part(self, features: Vector, seconds: float, noise: float, tuning: Tuning) -> None:
+    def learn_part(self, features: Vector, seconds: float, noise: float) -> None:
         """Take in a part of a task that the server measured by itself."""
         x = _padded(features, len(self.first_doubts))
         for belief in (self.steady, self.restless):
-            belief.drift_apart(np.sign(x), tuning.steady_drift)
+            belief.drift_apart(np.sign(x), STEADY_DRIFT)
             belief.update(x, seconds, noise)
 
     def weights(self) -> Vector:
@@ -121,14 +131,14 @@ class Fit(Struct, array_like=True, gc=False):
         return tuple(term for term in range(curvature.start) if variances[term] > self.first_doubts[term] / 10)
 
 
-def relative_noise(seconds: float, expected: float, spread: float, tuning: Tuning) -> float:
+def relative_noise(seconds: float, expected: float, spread: float) -> float:
     """A task's noise variance, chosen so that a small step of the fit is proportional to the log residual.
 
     Long tasks thus do not drown short ones. A residual far beyond the usual counts for less (Huber's weight).
     """
     residual = math.log(seconds / expected)
     logarithmic_mean = (seconds - expected) / residual if abs(residual) > 1e-6 else expected
-    return expected * logarithmic_mean * max(abs(residual) / (tuning.huber_spreads * spread), 1)
+    return expected * logarithmic_mean * max(abs(residual) / (HUBER_SPREADS * spread), 1)
 
 
 _Pin = tuple[Array, Array]

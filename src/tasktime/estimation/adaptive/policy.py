@@ -1,189 +1,181 @@
-"""The `adaptive` policy: which records answer a question, and in what order a task is learned."""
+"""The `adaptive` policy: which records answer a question, and how their forecasts become answers."""
 
 import math
+from collections.abc import Iterator
+from statistics import fmean
 
 from tasktime.domain.answers import Basis, Estimate
+from tasktime.domain.distribution import Distribution
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Query
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import output_of
 from tasktime.estimation import serialization
-from tasktime.estimation.adaptive.borrowing import Loan, borrow
-from tasktime.estimation.adaptive.deadlines import Deadlines
-from tasktime.estimation.adaptive.estimating import Outputs, estimate_of, guessed_parts, learned_parts
-from tasktime.estimation.adaptive.features import Layout
-from tasktime.estimation.adaptive.forecasting import Forecaster
-from tasktime.estimation.adaptive.learning import begin, learn_conditions, learn_duration
-from tasktime.estimation.adaptive.lengths import Lengths
-from tasktime.estimation.adaptive.loading import is_suspect
-from tasktime.estimation.adaptive.noise import OUTSIDE
-from tasktime.estimation.adaptive.reading import Reading, read
+from tasktime.estimation.adaptive import learning
+from tasktime.estimation.adaptive.features import Layout, Load
+from tasktime.estimation.adaptive.forecast import Forecast
+from tasktime.estimation.adaptive.prior import Prior, prior_for
 from tasktime.estimation.adaptive.record import AdaptiveRecord
-from tasktime.estimation.policy import Allowance, Forecast, Job, Limit, averaged, basis_of, untrained
-from tasktime.estimation.records import Catalog, dot
-from tasktime.estimation.tuning import Tuning
+from tasktime.estimation.adaptive.unknowns import Lengths, levels_of
+from tasktime.estimation.policy import Job, Judge, Lesson, Limit, Trend, basis_of, initial_weights, terms_of
+from tasktime.estimation.records import Catalog, mean
+from tasktime.estimation.timeouts import TIMEOUTS_BEFORE_TRIAL, TRIAL_SLOWDOWN
 from tasktime.settings import Settings
-from tasktime.task_types.definition import Definition
+from tasktime.task_types.definition import Definition, Vector
 from tasktime.task_types.registry import TaskTypes
+
+LOW, HIGH = 0.1, 0.9
+LONGER_PAST_TASKS = 200
+"""`speed_change` compares with the weights of at least this many tasks ago."""
+
+_NO_LENGTHS = Lengths()
+_ANY_GPU = Gpu("any", 1)
 
 
 class AdaptivePolicy:
-    record_type = AdaptiveRecord
-
-    def __init__(self, settings: Settings, task_types: TaskTypes, tuning: Tuning) -> None:
+    def __init__(self, settings: Settings, task_types: TaskTypes) -> None:
         self.catalog = Catalog[AdaptiveRecord]()
-        self._settings, self._tuning = settings, tuning
-        self._deadlines = Deadlines(self.catalog, settings, tuning)
-        self._layouts = {definition.name: Layout(definition, tuning) for definition in task_types}
-        self._initial = {definition.name: untrained(definition) for definition in task_types}
+        self._settings = settings
+        self._layouts = {definition.name: Layout(definition) for definition in task_types}
         self._lengths: dict[str, Lengths] = {}
+        """By the model's name, since the length of an output does not depend on the GPU."""
 
-    def open(self, definition: Definition, gpu: Gpu, model: Model) -> AdaptiveRecord:
-        initial = self._initial[definition.name]
-        return AdaptiveRecord(len(self.catalog), definition.name, gpu, model, initial.weights, initial.coefficients)
-
-    def read(self, record: AdaptiveRecord, sample: Sample, job: Job) -> Reading:
-        known = self._known(record) if record.learned else None
-        return read(sample, job, self._layouts[record.task_type], known, self._tuning)
-
-    def learn(self, record: AdaptiveRecord, sample: Sample, job: Job, reading: Reading, stray: bool) -> bool:
-        if sample.timed_out:
-            self._learn_timeout(record, job, reading, stray)
-        else:
-            self._learn_finish(record, job, reading, stray)
-        return True
-
-    def forecast(self, query: Query) -> Forecast:
-        definition = self._layouts[query.task_type].definition
-        if records := self._matching(query):
-            return averaged(records, definition, basis_of(records, self._settings.warmup_samples))
-        if loan := borrow(self.catalog, query):
-            return Forecast(loan.weights, tuple([c * loan.ratio for c in loan.donor.linear(definition)]), loan.basis)
-        return self._initial[query.task_type]
+    def limit(self, query: Query, job: Job) -> Limit:
+        """Where several records match, as for a dtype of `auto`, the longest deadline stands."""
+        forecasts = self._forecasts(query, job)
+        usual = [forecast.usual_deadline() for forecast in forecasts]
+        return Limit(
+            max([forecast.lengthened(seconds) for forecast, seconds in zip(forecasts, usual, strict=True)]),
+            max(usual),
+            max([forecast.typical_seconds for forecast in forecasts]),
+            self._basis(forecasts),
+        )
 
     def estimate(self, query: Query, job: Job) -> Estimate:
-        forecast, records, outputs = self.forecast(query), self._matching(query), self._outputs(query.model, job)
-        parts = [learned_parts(self._known(r), job, outputs, self._deadlines.slowdown(r, job)) for r in records]
-        parts = parts or [guessed_parts(forecast.weights, job, outputs, self._tuning)]
-        terms = enumerate(job.definition.linear)
-        assumed = [term.cause for index, term in terms if all(r.is_assumed(index, job.definition) for r in records)]
-        basis = self._basis(records, job) if records else forecast.basis
-        return estimate_of(parts, job, forecast.coefficients, basis, tuple(assumed))
+        """Where several records match, their plain mean."""
+        forecasts, definition = self._forecasts(query, job), job.definition
+        alone, *causes = map(fmean, zip(*map(_causes, forecasts), strict=True))
+        terms = terms_of(job, self.coefficients(query), alone)
+        terms["model_switch"] += causes[0]
+        if not (terms["model_switch"] or definition.terms[definition.loads[0]].public):
+            del terms["model_switch"]  # images and video name it only where there is a load
+        others = zip(("cache", "in_flight", "worker"), causes[1:-1], strict=True)
+        typical = fmean([forecast.typical_seconds for forecast in forecasts])
+        distribution = self._distribution(forecasts, typical)
+        assumed = [
+            term.cause
+            for index, term in enumerate(definition.linear)
+            if all(forecast.record.is_assumed(index, definition) for forecast in forecasts)
+        ]
+        return Estimate(
+            seconds=causes[-1],
+            typical_seconds=typical,
+            terms=terms | {cause: seconds for cause, seconds in others if seconds},
+            basis=self._basis(forecasts),
+            low_seconds=distribution.quantile(LOW),
+            high_seconds=distribution.quantile(HIGH),
+            assumed=tuple(assumed),
+            distribution=distribution,
+        )
 
-    def allowance(self, query: Query, job: Job) -> Allowance:
-        longest = self._longest(query.model, job)
-        job = longest or job
+    def coefficients(self, query: Query) -> Vector:
+        definition = self._layouts[query.task_type].definition
         if records := self._matching(query):
-            basis, predicted = self._basis(records, job), max([self.expected(record, job) for record in records])
-            seconds = max([self._deadlines.limit(self._known(record), job).seconds for record in records])
-        else:
-            start = self._start(query)
-            basis, predicted = start.basis, dot(start.weights, job.amounts)
-            seconds = self._deadlines.first(query, job, start.weights)
-            if unproven := query.gpu and self.catalog.by_key.get((query.task_type, query.gpu, query.model)):
-                seconds *= self._deadlines.backoff(unproven, job, bool(job.conditions.model_switched))
-        return Allowance(predicted, seconds if longest else max(seconds, self._settings.max_timeout_seconds), basis)
+            return mean([record.linear(definition) for record in records])
+        return self._prior(query).coefficients(definition)
 
-    def expected(self, record: AdaptiveRecord, job: Job) -> float:
-        known = self._known(record)
-        return known.expected(job, known.likely_amounts(job)) * self._deadlines.slowdown(record, job)
+    def trend(self, record: AdaptiveRecord) -> Trend:
+        """The speed change is of the usual task, so a change of jobs or of load is no part of it."""
+        if record.samples < self._settings.warmup_samples:
+            return Trend()
+        load = Load(record.crowding.usual, record.crowding.usual)
+        usual = self._layouts[record.task_type].features(record.usual_amounts, load)
+        return Trend(record.past.change(usual, min(LONGER_PAST_TASKS, record.samples * 2 / 3)), self._warning(record))
 
-    def limit(self, record: AdaptiveRecord, job: Job) -> Limit:
-        if longest := self._longest(record.model, job):
-            return self._deadlines.limit(self._known(record), longest)
-        return Limit(self._settings.max_timeout_seconds, self._settings.max_timeout_seconds)
+    def open(self, definition: Definition, gpu: Gpu, model: Model) -> AdaptiveRecord:
+        initial = initial_weights(definition)
+        linear = initial[: len(definition.linear)]
+        return AdaptiveRecord(len(self.catalog), definition.name, gpu, model, initial, linear)
 
-    def speed_change(self, record: AdaptiveRecord) -> float | None:
-        return self._known(record).speed_change() if record.samples >= self._settings.warmup_samples else None
+    def learn(self, record: AdaptiveRecord, sample: Sample, job: Job, judge: Judge) -> Lesson:
+        if not sample.timed_out:
+            # A task that timed out is filed under the dtype that it asked for, which workers may never use.
+            for unproven in self.catalog.unproven_beside(record):
+                unproven.missed = record.missed if unproven is record else {}
+        if record.model.name not in self._lengths:
+            self._lengths[record.model.name] = Lengths()
+        at_start = self._forecast(record, job.beforehand())
+        learning.learn(at_start, sample, job, judge)
+        return Lesson(True, at_start.typical_seconds)
 
-    def shared_state(self) -> bytes:
-        return serialization.encode(self._lengths)
+    def dump(self) -> Iterator[bytes]:
+        yield serialization.encode(self._lengths)
+        yield from map(serialization.encode, self.catalog.by_key.values())
 
-    def restore(self, shared_state: bytes) -> None:
-        self._lengths = serialization.decode(shared_state, dict[str, Lengths])
+    def restore(self, lines: Iterator[bytes]) -> None:
+        self._lengths = serialization.decode(next(lines), dict[str, Lengths])
+        self.catalog.restore(serialization.decode(line, AdaptiveRecord) for line in lines)
 
-    def _learn_finish(self, record: AdaptiveRecord, job: Job, reading: Reading, stray: bool) -> None:
-        # A task that timed out is filed under the dtype that it asked for, which workers may never use.
-        for unproven in self.catalog.unproven_beside(record):
-            self._deadlines.learn(unproven, job, reading.loaded, overrun=0, timed_out=False, stray=False)
-        if record.learned is None:
-            begin(record, reading, self._start(_query_for(record)).weights, self._tuning)
-            known, bound = self._known(record), math.inf
-        else:
-            known = self._known(record)
-            loads = reading.loaded or known.may_load(job)
-            bound, overrun = self._overrun(known, job, reading, loads)
-            self._deadlines.learn(record, job, loads, overrun, timed_out=False, stray=stray)
-            if stray:
-                return
-        learn_conditions(known, job, reading, reading.loaded)
-        output, budget = output_of(job.workload)
-        if learn_duration(known, job, reading, self._deadlines.slowdown(record, job), bound) and output is not None:
-            lengths = self._lengths.get(record.model.name) or self._lengths.setdefault(record.model.name, Lengths())
-            lengths.add(output, budget, self._settings.default_max_new_tokens, self._tuning)
+    def _forecasts(self, query: Query, job: Job) -> list[Forecast]:
+        """With no record that has samples, one that has none answers from the prior."""
+        if records := self._matching(query):
+            return [self._forecast(record, job) for record in records]
+        unproven = query.gpu and self.catalog.by_key.get((query.task_type, query.gpu, query.model))
+        record = unproven or self.open(job.definition, query.gpu or _ANY_GPU, query.model)
+        return [self._forecast(record, job, self._prior(query))]
 
-    def _learn_timeout(self, record: AdaptiveRecord, job: Job, reading: Reading, stray: bool) -> None:
-        longest = self._longest(record.model, job)
-        if longest is None:
-            return
-        known = self._known(record) if record.learned else None
-        if known:
-            loads = known.may_load(job)
-            overrun = self._overrun(known, longest, reading, loads)[1]
-        else:
-            query, loads = _query_for(record), bool(job.conditions.model_switched)
-            overrun = reading.duration / self._deadlines.first(query, longest, self._start(query).weights)
-        ours = overrun >= self._tuning.nearly  # a shorter limit says nothing about ours
-        if ours:
-            self._deadlines.learn(record, job, loads, overrun, timed_out=True, stray=stray)
-        if known and not stray:
-            learn_conditions(known, job, reading, reading.loaded or (ours and is_suspect(job, self._tuning)))
+    def _forecast(self, record: AdaptiveRecord, job: Job, prior: Prior | None = None) -> Forecast:
+        if prior is None and record.samples < self._settings.warmup_samples:
+            prior = self._prior(Query(record.task_type, record.model, record.gpu, 0))
+        lengths = self._lengths.get(record.model.name, _NO_LENGTHS)
+        return Forecast(record, job, self._layouts[record.task_type], lengths, prior, self._settings)
 
-    def _overrun(self, known: Forecaster, job: Job, reading: Reading, loads: bool) -> tuple[float, float]:
-        """The task's bound, and its time over its deadline without the back-off.
-
-        A task that a burst overtook is judged by the load that it met. That miss widens the room for bursts alone.
-        """
-        at_start = job.beforehand()
-        if at_start is not job:
-            seconds = known.at_first_load(at_start, reading.amounts)
-            allowed = known.learned.crowding.highest(at_start.conditions, seconds, self._tuning)
-            job = job if reading.met.beside > allowed.beside else at_start
-        bound = known.bound(job, loads)
-        return bound, reading.duration / self._deadlines.without_backoff(known, job, bound)
-
-    def _known(self, record: AdaptiveRecord) -> Forecaster:
-        assert record.learned
-        return Forecaster(record, record.learned, self._layouts[record.task_type], self._settings, self._tuning)
-
-    def _start(self, query: Query) -> Loan | Forecast:
-        return borrow(self.catalog, query) or self._initial[query.task_type]
-
-    def _outputs(self, model: Model, job: Job) -> Outputs:
-        (output, budget), lengths = output_of(job.workload), self._lengths.get(model.name)
-        if output is not None or budget == 0 or not lengths or len(lengths.recent) < self._settings.warmup_samples:
-            return Outputs(job, job, job)
-        most = math.inf if budget is None else budget
-        return Outputs(*[job.at(length) if length < most else job for length in lengths.quantiles(OUTSIDE)])
-
-    def _longest(self, model: Model, job: Job) -> Job | None:
-        """The job at the longest output to allow for, unless nothing says how long that is."""
-        if output_of(job.workload) != (None, None):
-            return job
-        settings, lengths = self._settings, self._lengths.get(model.name)
-        if lengths is None or lengths.unforced < settings.warmup_samples:
-            return None
-        return job.at(max(lengths.longest_likely(settings.target_miss_rate), settings.default_max_new_tokens))
+    def _prior(self, query: Query) -> Prior:
+        return prior_for(query, self._layouts[query.task_type].definition, self.catalog, self._settings)
 
     def _matching(self, query: Query) -> list[AdaptiveRecord]:
         if query.gpu:
             return self.catalog.on_gpu(query.task_type, query.model, query.gpu)
         return self.catalog.in_vram_range(query.task_type, query.model, query.min_vram, math.inf)
 
-    def _basis(self, records: list[AdaptiveRecord], job: Job) -> Basis:
-        outside = any(self._known(record).is_extrapolating(job) for record in records)
+    def _distribution(self, forecasts: list[Forecast], typical: float) -> Distribution:
+        """Its tail reaches the deadline where that has been lengthened, and its range holds the typical time."""
+        found = mean([forecast.quantiles() for forecast in forecasts])
+        deadline = 0.0 if self._settings.timeout_multiplier else max([forecast.deadline() for forecast in forecasts])
+        levels, points = levels_of(self._settings.target_miss_rate), []
+        for share, seconds in zip(levels.shares, found, strict=True):
+            seconds = min(seconds, typical) if share <= LOW else max(seconds, typical) if share >= HIGH else seconds
+            points.append(max(seconds, deadline) if share >= levels.shares[levels.deadline] else seconds)
+        return Distribution(levels.shares, tuple(points))
+
+    def _basis(self, forecasts: list[Forecast]) -> Basis:
+        first = forecasts[0]
+        if first.prior and not first.record.samples:
+            return first.prior.basis
+        outside = any(forecast.is_extrapolating() for forecast in forecasts)
+        records = [forecast.record for forecast in forecasts]
         return basis_of(records, self._settings.warmup_samples, extrapolated=outside)
 
+    def _warning(self, record: AdaptiveRecord) -> str | None:
+        card, target = record.scorecard, self._settings.target_miss_rate
+        if card.miss_rate < 2 * target or card.miss_rate * card.tasks < TIMEOUTS_BEFORE_TRIAL[0]:
+            return None
+        missed = f"{card.miss_rate:.2%} of recent tasks missed their deadline, and the target is {target:.2%}"
+        if self._settings.timeout_multiplier:
+            return f"{missed}: timeout_multiplier fixes the margin"
+        if any(timeouts.found_hangs for timeouts in record.missed.values()):
+            return (
+                f"{missed}: an overdue task did not end in {TRIAL_SLOWDOWN:g} times its usual time, or in "
+                "max_timeout_seconds, so such tasks are taken to have hung. If they are honest, report their durations"
+            )
+        return f"{missed}: the load or the speed changed, or it is not yet known whether they were slow or hung"
 
-def _query_for(record: AdaptiveRecord) -> Query:
-    return Query(record.task_type, record.model, record.gpu, 0)
+
+def _causes(forecast: Forecast) -> tuple[float, ...]:
+    """The time alone on the median worker with a cold cache, as the coefficients describe it. Then what a likely
+    model load, the cache, the load and the worker add to that, and the sum."""
+    job, cliff = forecast.job, forecast.record.cliff
+    alone = forecast.seconds(forecast.layout.amounts(job, 0.0, bool(job.conditions.model_switched), cliff))
+    cold = forecast.seconds(forecast.layout.amounts(job, 0.0, forecast.loaded, cliff))
+    cached = forecast.seconds(forecast.amounts(job))
+    busy = forecast.as_stated.expected
+    return alone, cold - alone, cached - cold, busy - cached, (forecast.slowdown - 1) * busy, forecast.slowdown * busy

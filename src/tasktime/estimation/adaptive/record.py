@@ -1,63 +1,82 @@
 """What the `adaptive` policy keeps for one GPU and model."""
 
 import math
+import struct
 
 from msgspec import Struct, field
 
-from tasktime.estimation.adaptive.crowding import Crowding
-from tasktime.estimation.adaptive.extent import Extent
+from tasktime.estimation.adaptive.features import Cliff, Costs, Extent
 from tasktime.estimation.adaptive.fit import Fit
-from tasktime.estimation.adaptive.loading import Loading
-from tasktime.estimation.adaptive.noise import Noise
-from tasktime.estimation.adaptive.past import Past
-from tasktime.estimation.adaptive.widening import Widening
-from tasktime.estimation.backoff import Backoff
-from tasktime.estimation.records import Record
+from tasktime.estimation.adaptive.unknowns import Crowding, Delays, Luck
+from tasktime.estimation.records import Record, dot
+from tasktime.estimation.timeouts import Timeouts
 from tasktime.task_types.definition import Definition, Vector
 
+_OLDEST_TASKS = 1024
 
-class Learned(Struct, array_like=True, gc=False):
-    """The part of a record that exists from its first finished task on."""
 
-    fit: Fit
-    extent: Extent
-    noise: Noise
-    usual_amounts: Vector
-    usual_cached_share: float
-    past: Past = field(default_factory=Past)
-    crowding: Crowding = field(default_factory=Crowding)
-    loading: Loading = field(default_factory=Loading)
-    widening: Widening = field(default_factory=Widening)
-    outliers: dict[int, float] = {}
-    """For tasks without (0) and with (1) a model load, the run of outliers; negative if they were too fast."""
+class Past(Struct, array_like=True, gc=False):
+    """The weights after each of the last few tasks, and ever fewer of those before: two for each doubling of age."""
+
+    weights: dict[int, bytes] = {}
+    """By the number of tasks that had been learned, oldest first. Packed, they take a third of the memory."""
+
+    def add(self, weights: Vector) -> None:
+        """An entry whose number divides by 2ᵏ, and by no higher power, lasts for 4 × 2ᵏ tasks."""
+        tasks = next(reversed(self.weights), 0) + 1
+        self.weights[tasks] = struct.pack(f"<{len(weights)}d", *weights)
+        self.weights.pop(tasks - 4 * min(tasks & -tasks, _OLDEST_TASKS // 4), None)
+
+    def change(self, features: Vector, tasks_ago: float) -> float:
+        """How many times as long the latest weights make a task as those of about that many tasks ago."""
+        latest = next(reversed(self.weights))
+        then = max((tasks for tasks in self.weights if latest - tasks >= tasks_ago), default=min(self.weights))
+        before, now = dot(self._after(then), features), dot(self._after(latest), features)
+        return min(max(now / before, 1e-9), 1e9) if before > 0 else 1.0
+
+    def _after(self, tasks: int) -> Vector:
+        packed = self.weights[tasks]
+        return struct.unpack(f"<{len(packed) // 8}d", packed)
 
 
 class AdaptiveRecord(Record, kw_only=True):
-    learned: Learned | None = None
-    backoffs: dict[str, Backoff] = field(default_factory=dict)
-    """By the kind of task, while they last."""
-    last_missed: bool = False
+    fit: Fit | None = None
+    """`None` until a task has finished."""
+    past: Past = field(default_factory=Past)
+    outliers: dict[int, float] = field(default_factory=dict)
+    """For tasks without (0) and with (1) a model load, the run of outliers; negative if they were too fast."""
     not_told_apart: tuple[int, ...] | None = None
     """Like `coefficients`, it is worked out when someone asks, and dropped when the fit changes."""
 
+    extent: Extent = field(default_factory=Extent)
+    costs: Costs = field(default_factory=Costs)
+    cliff: Cliff | None = None
+    usual_amounts: Vector = ()
+    usual_cached_share: float = 0.0
+
+    luck: Luck = field(default_factory=Luck)
+    crowding: Crowding = field(default_factory=Crowding)
+    delays: Delays = field(default_factory=Delays)
+    missed: dict[str, Timeouts] = field(default_factory=dict)
+    """By the kind of task, from its first miss on."""
+
     def has_seen(self, term: int) -> bool:
-        return self.learned is not None and self.learned.extent.most[term] > 0
+        return bool(self.extent.most) and self.extent.most[term] > 0
 
     def linear(self, definition: Definition) -> Vector:
-        if not self.coefficients and self.learned:
-            self.coefficients = self.learned.fit.straightened(self.weights, _curvature(definition))
+        if not self.coefficients and self.fit:
+            self.coefficients = self.fit.straightened(self.weights, _curvature(definition))
         return self.coefficients
 
     def is_assumed(self, term: int, definition: Definition) -> bool:
-        if self.learned is None or not self.has_seen(term):
+        if self.fit is None or not self.has_seen(term):
             return True
         if self.not_told_apart is None:
-            self.not_told_apart = self.learned.fit.not_told_apart(_curvature(definition))
+            self.not_told_apart = self.fit.not_told_apart(_curvature(definition))
         return term in self.not_told_apart
 
     def standard_error(self, term: int) -> float:
-        learned = self.learned
-        return learned.noise.spread * math.sqrt(abs(learned.fit.steady.covariance[term, term])) if learned else 0.0
+        return self.luck.spread * math.sqrt(abs(self.fit.steady.covariance[term, term])) if self.fit else 0.0
 
 
 def _curvature(definition: Definition) -> range:

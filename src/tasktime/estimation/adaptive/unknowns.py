@@ -1,0 +1,355 @@
+"""What nobody knows when a job starts, as recent tasks show it: its output's length, the load that it will meet,
+a delay such as a model load, and its luck.
+
+Each is read from the ranks of recent values, as in conformal prediction, so none assumes a shape for its noise.
+*Beyond* is the share of tasks that exceed a value: the 99th percentile has 0.01 beyond it.
+"""
+
+import math
+import struct
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Literal, NamedTuple
+
+import numpy as np
+from msgspec import Struct, field
+
+from tasktime.domain.conditions import Conditions
+from tasktime.estimation.adaptive.features import ALONE, WELL_ABOVE, WELL_BELOW, Load
+from tasktime.estimation.policy import Job
+from tasktime.estimation.serialization import Array
+from tasktime.settings import Settings
+
+SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.99, 0.997, 0.999)
+"""The points of the distribution, besides the deadline's."""
+FEWEST_KEPT, MOST_KEPT = 250, 1000
+"""A window holds 1 / the miss rate tasks, within these limits."""
+PRIOR = 0.65
+SLOPE_RANK = 20
+"""A tail's slope is taken between the second largest value and this one."""
+SHORT_MEMORY, LONG_MEMORY = 0.05, 0.01
+"""The weight of the newest task in what must follow a change quickly, and in what describes the usual task."""
+
+
+def kept(settings: Settings) -> int:
+    return round(min(max(1 / settings.target_miss_rate, FEWEST_KEPT), MOST_KEPT))
+
+
+class Levels(NamedTuple):
+    """The points of the distribution, from the shortest duration to the longest."""
+
+    shares: tuple[float, ...]
+    median: int
+    deadline: int
+    """The places of one half, and of 1 − the miss rate."""
+    beyond: Array
+    """For each point, a row that shares its rarity between two unknowns in four ways.
+
+    One unknown is read along the row, from all of the rarity down to its median, and the other backwards. The
+    99.9th percentile thus pairs 0.001 with 0.5, and 0.0037 with 0.061. In normal scores the pairs lie on a circle.
+    """
+
+
+@lru_cache(maxsize=16)
+def levels_of(miss_rate: float) -> Levels:
+    normal, deadline = NormalDist(), min(1 - miss_rate, math.nextafter(1, 0))
+    shares = tuple(sorted({*SHARES, deadline}))
+    cosines = [math.cos(math.radians(angle)) for angle in (0, 30, 60, 90)]
+    beyond = np.array([[normal.cdf(-normal.inv_cdf(share) * cosine) for cosine in cosines] for share in shares])
+    return Levels(shares, shares.index(0.5), shares.index(deadline), np.maximum(beyond, 1e-16))
+
+
+class Window(Struct, array_like=True, gc=False):
+    """The latest values of a logarithm, oldest first."""
+
+    packed: bytearray = field(default_factory=bytearray)
+    unread: int = 0
+    tail_from: float = 0.0
+
+    def __len__(self) -> int:
+        return len(self.packed) // 4
+
+    def add(self, value: float, most: int, times: int = 1) -> bool:
+        """Returns whether to `read` it again: a value has entered the tail, or a sixteenth of them are new."""
+        self.packed += struct.pack("<f", value) * times
+        del self.packed[: -4 * most]
+        self.unread += times
+        return value > self.tail_from or 16 * self.unread > len(self)
+
+    def read(self, beyond: Array, slopes: tuple[float, float, float]) -> Array:
+        """The values with those shares beyond them. Of n values, the kth largest has k / (n + 1) beyond it.
+
+        The largest is left out, so that no one task can move an answer. The next few are too few to trust, so from
+        there on the tail is exponential (Weissman's estimate): each e-fold in rarity adds the slope of the top
+        ranks, which is kept within `slopes`.
+        """
+        largest_first = np.sort(np.frombuffer(self.packed, "<f4"))[::-1].astype(float)
+        ranks, slope_rank = beyond * (len(self) + 1), max(min(SLOPE_RANK, len(self) // 2), 3)
+        second, lower = largest_first.take([1, slope_rank - 1], mode="clip").tolist()
+        slope = min(max((second - lower) / math.log(slope_rank / 2), slopes[0]), slopes[1])
+        self.unread, self.tail_from = 0, lower
+        seen = largest_first.take(np.maximum(ranks.round().astype(int), 2) - 1, mode="clip")
+        tail = lower + slope * np.log(slopes[2] * slope_rank / ranks)
+        found: Array = np.where((ranks < slope_rank) & (beyond < RARE), np.maximum(tail, seen), seen)
+        return found
+
+
+# Luck
+
+FIRST_SPREAD = 0.3
+LEAST_SPREAD = 0.006
+"""Added to every error, since a run of tasks that take just the same time promises little."""
+MOST_SPREADS = 5.0
+"""An error counts as at most this many spreads in the spread itself."""
+LUCK_SLOPES = 0.2, 0.55, 1
+HARDEST_LUCK = 3.9
+"""The luck at which a task meets the hardest case. By Laplace's law, one task in 100 has it."""
+RARE = 0.05
+"""Fewer tasks than this share are too few to show that bad luck is rarer than Laplace's law has it."""
+
+
+class Luck(Struct, array_like=True, gc=False):
+    """How far tasks end from the time that was expected for their real output.
+
+    Good luck is the log of a task's time over the expected one. Bad luck is counted in *spreads*. The spread is the
+    fit's usual absolute log error, and follows a change within about 20 tasks. So what calm times have shown carries
+    over to rough ones, as in filtered historical simulation.
+    """
+
+    spread: float = FIRST_SPREAD
+    tasks: float = 0.0
+    window: Window = field(default_factory=Window)
+    """Holds the inverse hyperbolic sine, which is a logarithm that takes either sign."""
+    learned: Array | None = None
+
+    def at(self, level: int, miss_rate: float) -> list[float]:
+        """Along that level's row of `Levels.beyond`."""
+        lucks: list[float] = (_by_laplace(miss_rate) if self.learned is None else self.learned)[level].tolist()
+        return lucks
+
+    def add(self, luck: float, times: int, settings: Settings) -> None:
+        if self.window.add(math.asinh(luck), kept(settings), times) and self.tasks >= settings.warmup_samples - 1:
+            beyond = levels_of(settings.target_miss_rate).beyond
+            least = np.where(beyond < RARE, _by_laplace(settings.target_miss_rate), -np.inf)
+            self.learned = np.maximum(np.sinh(self.window.read(beyond, LUCK_SLOPES)), least)
+
+    def learn_spread(self, log_error: float, weight: float) -> None:
+        self.tasks += weight
+        error = min(abs(log_error), MOST_SPREADS * self.spread) + LEAST_SPREAD
+        self.spread += (error - self.spread) * weight * max(2 / (self.tasks + 2), SHORT_MEMORY)
+
+
+@lru_cache(maxsize=16)
+def _by_laplace(miss_rate: float) -> Array:
+    beyond = levels_of(miss_rate).beyond
+    return np.where(
+        beyond < 1 / 2,
+        np.maximum(-np.log(2 * beyond), HARDEST_LUCK * (0.01 / beyond) ** PRIOR),
+        FIRST_SPREAD * np.log(2 - 2 * beyond),
+    )
+
+
+# The output's length
+
+LENGTH_SLOPES = 0.1, 0.55, 2.5
+BUDGET_RATIO = 4
+"""Budgets are *alike* from one power of this up to the next: 1,024 to 4,095, for example."""
+_NO_BUDGET, _LARGEST_BUDGETS = -1, 9
+
+
+class Lengths(Struct, array_like=True, gc=False):
+    """How long a model's outputs are, for each kind of budget. All of a model's records share this."""
+
+    windows: dict[int, Window] = {}
+    learned: dict[int, Array] = {}
+    """The lengths at `Levels.beyond`, for the kinds that have had `warmup_samples` outputs."""
+
+    def add(self, length: int, budget: int | None, times: int, settings: Settings) -> None:
+        """An output that its budget cut short counts as using up any like budget."""
+        kind = _kind_of(budget)
+        if budget is not None and length >= budget:
+            length = max(length, BUDGET_RATIO ** (kind + 1))
+        window = self.windows.setdefault(kind, Window())
+        if window.add(math.log1p(length), kept(settings), times) and len(window) >= settings.warmup_samples:
+            logs = window.read(levels_of(settings.target_miss_rate).beyond, LENGTH_SLOPES)
+            self.learned[kind] = np.expm1(logs).round()
+
+    def for_budget(self, budget: int | None) -> tuple[Array | None, bool]:
+        """The lengths at `Levels.beyond`, and whether requests with such budgets, or with larger ones, have shown them.
+
+        Otherwise they are those of the requests that had most room, which is only a guess.
+        """
+        own = _kind_of(budget)
+        if shown := [kind for kind in self.learned if kind == own or kind > own > _NO_BUDGET]:
+            return self.learned[min(shown)], True
+        return self.learned.get(_NO_BUDGET if _NO_BUDGET in self.learned else max(self.learned, default=0)), False
+
+
+def _kind_of(budget: int | None) -> int:
+    return _NO_BUDGET if budget is None else min(int(math.log(budget + 0.5, BUDGET_RATIO)), _LARGEST_BUDGETS)
+
+
+# Load
+
+HEADROOM = 2.0
+"""A rising load may go on this many times as fast, to this many times the highest seen."""
+ARRIVALS = 3.0
+"""Where tasks overlap, this many more may come unforeseen, and one more for each this many in flight."""
+LOAD_SLOPES = 0.0, 0.3, 2.5
+
+Start = Literal["alone", "busy", "untold"]
+
+
+class Crowding(Struct, array_like=True, gc=False):
+    """The loads that a record has seen, and from them the load that a task will meet.
+
+    The fit learns from the mean load during a task, which is known only at its end. `seconds` below is how long
+    the task would take at the load of its start.
+    """
+
+    usual: float = 0.0
+    least: Load | None = None
+    most: Load = ALONE
+    """These two are of the tasks that the fit has learned."""
+    peak: float = 0.0
+    windows: dict[Start, Window] = {}
+    """How many times the load foreseen for them tasks have met, by what was known of it at their start."""
+    surprises: dict[Start, float] = {}
+    """From each window, the factor that all but the miss rate of tasks stay within."""
+
+    def stated(self, conditions: Conditions) -> Load:
+        """The load as far as it is stated, and otherwise the usual one."""
+        ahead, beside = conditions.in_flight, conditions.mean_in_flight
+        if ahead is None and beside is None:
+            return Load.of(self.usual, self.usual)
+        return Load.of((beside or 0) if ahead is None else ahead, (ahead or 0) if beside is None else beside)
+
+    def likely(self, conditions: Conditions, seconds: float) -> Load:
+        """A load that is rising goes on to the usual one, as far as the task lasts."""
+        load = self.stated(conditions)
+        if conditions.mean_in_flight is not None or not conditions.in_flight_growth:
+            return load
+        rise = min(conditions.in_flight_growth * seconds, max(self.usual - load.ahead, 0))
+        return Load(load.ahead, load.ahead + rise)
+
+    def highest(self, conditions: Conditions, seconds: float) -> Load:
+        """A load that the task is unlikely to exceed. Tasks that come with it may be served before it."""
+        now, least = max(conditions.in_flight or 0, conditions.mean_in_flight or 0), self.least or ALONE
+        foreseen, surprise = self._foreseen(conditions, seconds), self.surprises.get(_start_of(conditions), 1.0)
+        rise = max(foreseen, min((1 + foreseen) * surprise - 1, HEADROOM * self.peak)) - now
+        return Load(max((conditions.in_flight or 0) + rise, least.ahead), max(now + rise, least.beside))
+
+    def within_seen(self, load: Load) -> tuple[Load, float]:
+        """The nearest load that is no higher than those seen, and how many times higher this one is."""
+        most = self.most
+        times = max((1 + load.ahead) / (1 + most.ahead), (1 + load.beside) / (1 + most.beside), 1.0)
+        return Load(min(load.ahead, most.ahead), min(load.beside, most.beside)), times
+
+    def is_well_outside(self, in_flight: int | None) -> bool:
+        least = (self.least or ALONE).beside
+        return in_flight is not None and not WELL_BELOW * (1 + least) <= 1 + in_flight <= WELL_ABOVE * (
+            1 + self.most.ahead
+        )
+
+    def learn(self, met: Load, at_start: Conditions, seconds: float, tasks: int, miss_rate: float) -> None:
+        """Every task that ends shows what load there is, even one that timed out. `tasks` have ended before it."""
+        surprises: dict[Start, float] = {"untold": 1 + max(met)}
+        surprises.setdefault(_start_of(at_start), (1 + met.beside) / (1 + self._foreseen(at_start, seconds)))
+        for start, surprise in surprises.items():
+            window = self.windows.setdefault(start, Window())
+            if window.add(math.log(surprise), FEWEST_KEPT) and self.peak:
+                self.surprises[start] = max(math.exp(window.read(np.array([miss_rate]), LOAD_SLOPES).item()), 1.0)
+        self.peak = max(self.peak, *met)
+        self.usual += (met.beside - self.usual) * max(1 / (tasks + 1), LONG_MEMORY)
+
+    def include(self, load: Load) -> None:
+        """The fit has learned from a task at this load."""
+        if load != self.least:
+            self.least, self.most = Load(*map(min, load, self.least or load)), Load(*map(max, load, self.most))
+
+    def _foreseen(self, conditions: Conditions, seconds: float) -> float:
+        now = max(conditions.in_flight or 0, conditions.mean_in_flight or 0)
+        if now < 1:
+            return now
+        trend = min(HEADROOM * (conditions.in_flight_growth or 0) * seconds, HEADROOM * self.peak - now)
+        return now + max(trend, now / ARRIVALS + ARRIVALS)
+
+
+def _start_of(conditions: Conditions) -> Start:
+    if (conditions.in_flight or 0) >= 1 or (conditions.mean_in_flight or 0) >= 1:
+        return "busy"
+    return "untold" if conditions.in_flight is None else "alone"
+
+
+# Delays
+
+REST_SECONDS = 240.0
+"""A worker that was idle for this long may have unloaded its model. Ollama does so after five minutes."""
+DELAY_ROOM = 2.0
+"""A delay is allowed this many times the longest recent one, since delays vary far more than work does."""
+DELAYS_KEPT = 20
+
+Situation = Literal["switching", "rested", "new worker", "untold", "warm"]
+
+
+def situation_of(job: Job) -> Situation:
+    """What is known of whether the job's model is loaded."""
+    conditions = job.conditions
+    if conditions.model_switched:
+        return "switching"
+    if (conditions.idle_seconds or 0) >= REST_SECONDS:
+        return "rested"
+    if conditions.model_switched is None:
+        return "new worker" if job.new_worker else "untold"
+    return "warm"
+
+
+class Tally(Struct, array_like=True, gc=False):
+    tasks: int = 0
+    share: float = 0.0
+    """The recent share of them that loaded the model."""
+
+
+class Delays(Struct, array_like=True, gc=False):
+    """Time that does not grow with the job: model loads, and the excess of tasks that were slow for no known reason."""
+
+    tallies: dict[Situation, Tally] = {}
+    slowest_load: float = 0.0
+    unexplained: list[tuple[int, float]] = []
+    """The latest, each with the number of samples that the record had then."""
+
+    def is_load_likely(self, job: Job) -> bool:
+        """Whether the load was announced, or most tasks in the job's situation were seen to have one."""
+        if job.conditions.model_switched or not self.slowest_load:
+            return bool(job.conditions.model_switched)
+        return (self.tallies.get(situation_of(job)) or Tally()).share > 1 / 2
+
+    def load_chance(self, job: Job, settings: Settings) -> float:
+        """Until enough tasks have been in the job's situation, it errs on the side of a load."""
+        situation = situation_of(job)
+        tally = self.tallies.get(situation) or Tally()
+        if tally.tasks < settings.warmup_samples:
+            if situation == "rested":
+                return max(tally.share, RARE, 2 * settings.target_miss_rate)
+            if situation == "untold" and "switching" in self.tallies:
+                return self.tallies["switching"].tasks / sum(each.tasks for each in self.tallies.values())
+        return tally.share
+
+    def unexplained_delays(self, samples: int, settings: Settings) -> list[tuple[float, float]]:
+        """Their chance and the time to allow, if there have been two. The longest is left out, as in a window."""
+        delays = [(then, seconds) for then, seconds in self.unexplained if samples - then < kept(settings)]
+        if len(delays) < 2:
+            return []
+        tasks = samples - delays[0][0] if len(delays) == DELAYS_KEPT else min(samples, kept(settings))
+        return [(len(delays) / (tasks + 1), DELAY_ROOM * sorted([seconds for _, seconds in delays])[-2])]
+
+    def count(self, job: Job, loaded: bool, settings: Settings) -> None:
+        tally = self.tallies.setdefault(situation_of(job), Tally())
+        tally.tasks += 1
+        tally.share += (loaded - tally.share) * max(1 / tally.tasks, settings.target_miss_rate)
+
+    def add_load(self, seconds: float) -> None:
+        self.slowest_load = max(self.slowest_load * (1 - SHORT_MEMORY), seconds)
+
+    def add_unexplained(self, samples: int, seconds: float, times: int) -> None:
+        self.unexplained = [*self.unexplained, *[(samples, seconds)] * times][-DELAYS_KEPT:]
