@@ -4,6 +4,7 @@ import inspect
 import os
 from pathlib import Path
 
+import pytest
 import typer.main
 
 import tasktime
@@ -57,8 +58,9 @@ def test_the_interface_is_exactly_what_is_listed(server):
     assert words(actual) == words(path.read_text().splitlines())
 
 
-def test_nothing_that_was_released_is_gone():
+@pytest.mark.parametrize("release", ["1.0.0", "1.1.0"])
+def test_nothing_that_was_released_is_gone(release):
     folder = Path(__file__).parent
     today = words((folder / "interface.txt").read_text().splitlines())
-    for name, released in words((folder / "released" / "interface-1.0.0.txt").read_text().splitlines()).items():
+    for name, released in words((folder / "released" / f"interface-{release}.txt").read_text().splitlines()).items():
         assert released <= today[name], name

@@ -1,4 +1,4 @@
-"""Writes the stores of a new release: `python -m tests.released.make_store 1.0.0`, with that release installed.
+"""Writes the stores of a new release: `python -m tests.released.make_store 1.1.0`, with that release installed.
 
 Each is a dump, with the samples and tasks that it held beside it. A dump that exists is never written again.
 """
@@ -19,7 +19,13 @@ from tests.support.server import COMMAND, GPU, JOB, SAMPLE, Server
 FOLDER = Path(__file__).parent / "stores"
 RESULT = b'{"usage": {"completion_tokens": 7}}'
 SCORE = hashlib.sha256(RESULT).hexdigest()
-SETTINGS = {"target_miss_rate": 0.01, "min_timeout_seconds": 1}
+OWN_SIZES = {"first_token_seconds": 0.5, "longest_gap_seconds": 2, "session": 7, "sizes": 3}
+"""A user's sizes, under names that a later release may want for fields of its own."""
+OWN = {"task_type": "dub", "model": "voice"} | OWN_SIZES
+TASK_TYPES = {"dub": {"sizes": list(OWN_SIZES)}}
+SETTINGS = {"target_miss_rate": 0.01, "min_timeout_seconds": 1, "task_types": json.dumps(TASK_TYPES)}
+CONDITIONS = {"in_flight": 2, "cached_tokens": 100, "mean_in_flight": 1.5, "in_flight_growth": 0.25, "idle_seconds": 4}
+OUTCOME = {"load_seconds": 1.0, "wait_seconds": 0.5, "estimated_seconds": 2.25, "timeout_seconds": 60}
 QUICK = JOB | {"model": "quick", "model_switched": False}
 IMAGE = {"task_type": "sd", "model": "sdxl", "variant": "fp16", "quantization_config": {"bits": 4}, "steps": 20}
 VIDEO = {"task_type": "video", "model": "wan", "quantize_bits": 8}
@@ -34,6 +40,8 @@ def add_samples(server):
     server.post("/v2/samples", SAMPLE | {"model_switched": True, "duration_seconds": 9, "finished_at": 1.7e9})
     server.post("/v2/samples", IMAGE | GPU | {"duration_seconds": 9, "min_vram": 12})
     server.post("/v2/samples", VIDEO | GPU | {"duration_seconds": 300})
+    server.post("/v2/samples", SAMPLE | CONDITIONS | OUTCOME | {"model_switched": True, "started_at": 1.7e9})
+    server.post("/v2/samples", OWN | GPU | OUTCOME | {"duration_seconds": 4, "in_flight": 1, "sample_id": "own"})
 
 
 def add_task(server, task_id, job, *steps, **order):
@@ -65,6 +73,8 @@ def add_tasks(server):
     add_task(server, "started", JOB | {"model": "cold"}, "start")
     add_task(server, "waiting", JOB, required_models=["qwen", "adapter"])
     add_task(server, "waiting-image", IMAGE | GPU, fee="5")
+    add_task(server, "done-own", OWN, "start", "finish")
+    add_task(server, "waiting-own", OWN, fee=None, max_attempts=2)
 
 
 def write(name, db, dump):

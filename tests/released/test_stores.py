@@ -8,13 +8,21 @@ from contextlib import closing
 
 import psycopg
 import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
 
-from tests.released.make_store import FOLDER, RESULT, SCORE
+from tasktime import Conditions
+from tasktime.domain.sample import Outcome
+from tasktime.storage import log, schema
+from tasktime.storage.database import Database
+from tests.released.make_store import CONDITIONS, FOLDER, OUTCOME, OWN, OWN_SIZES, RESULT, SCORE
 from tests.support.server import GPU
 
 DUMPS = sorted(FOLDER.glob("*.sql"))
 WITH_EVERY_STATUS = [dump for dump in DUMPS if dump.stem != "0001"]
-MOVE_WITH_THE_CLOCK = {"deadline_at", "remaining_seconds"}
+WITH_OWN_SIZES = [dump for dump in WITH_EVERY_STATUS if not dump.stem.startswith("1.0.0")]
+MOVE_WITH_THE_CLOCK = {"deadline_at", "remaining_seconds", "starts_in_seconds", "finishes_in_seconds"}
+SCHEMAS = {"1.0.0": "0001", "1.1.0": "0002"}
 
 
 @pytest.fixture
@@ -70,6 +78,10 @@ def test_the_open_tasks_of_a_released_store_can_be_carried_on(dump, db, serve):
         assert server.post(f"/v2/tasks/{task_id}/finish", result)["sampled"]
 
     assert server.learned() == learned + 5
+    if dump in WITH_OWN_SIZES:
+        task = server.post("/v2/tasks/claim", GPU | {"worker": "new", "task_types": ["dub"]})
+        assert (task["task_id"], task["sizes"]) == ("waiting-own", OWN_SIZES)
+        assert server.post("/v2/tasks/waiting-own/finish")["sampled"]
     assert all(task["ended_at"] for task in server.get("/v2/tasks"))
     assert server.http.post("/v2/tasks/failed/cancel").status_code == 409
 
@@ -78,6 +90,30 @@ def test_the_open_tasks_of_a_released_store_can_be_carried_on(dump, db, serve):
 def test_commands_that_only_read_leave_the_schema_alone_and_say_how_to_migrate(dump, db, tasktime):
     for command in (["records"], ["workers"], ["export"], ["estimate", "--model", "qwen"], ["records"]):
         run = tasktime(*command, "--db", db)
-        assert run.status == 0 and "older schema 0001" in run.err and "tasktime migrate" in run.err
-    assert "has schema 0002" in tasktime("migrate", "--db", db).out
+        assert run.status == 0 and f"older schema {SCHEMAS[dump.stem[:5]]}" in run.err and "tasktime migrate" in run.err
+    assert "has schema 0003" in tasktime("migrate", "--db", db).out
     assert tasktime("records", "--db", db) == (0, run.out, "")
+
+
+@pytest.mark.parametrize("dump", WITH_EVERY_STATUS, ids=lambda path: path.stem)
+def test_a_migrated_store_has_the_schema_of_a_new_one(dump, db):
+    with closing(Database(db)) as database, database.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+@pytest.mark.parametrize("dump", WITH_OWN_SIZES, ids=lambda path: path.stem)
+def test_a_users_sizes_stay_sizes_in_old_rows_and_in_new_ones(dump, db, serve):
+    serve(db).post("/v2/samples", OWN | GPU | OUTCOME | {"duration_seconds": 4, "in_flight": 1, "sample_id": "again"})
+    with closing(Database(db)) as database:
+        samples = {sample.sample_id: sample for sample in log.in_learning_order(database)}
+    for sample in (samples["own"], samples["again"]):
+        assert sample.workload.sizes == OWN_SIZES
+        assert (sample.outcome, sample.conditions) == (Outcome(**OUTCOME), Conditions(in_flight=1))
+    assert Conditions(**CONDITIONS, model_switched=True) in [sample.conditions for sample in samples.values()]
+
+
+@pytest.mark.parametrize("dump", WITH_OWN_SIZES, ids=lambda path: path.stem)
+def test_forgetting_in_a_store_that_is_left_unmigrated_tells_its_replicas_why(dump, db, tasktime):
+    assert tasktime("forget", "--source", "first", "--yes", "--json", "--db", db).json["forgotten"] == 12
+    with closing(Database(db)) as database:
+        assert "forget" in database.causes_since(0)

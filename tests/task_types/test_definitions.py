@@ -1,5 +1,6 @@
 """Defining task types in Python: what is accepted, what is refused, and what is learned."""
 
+import hashlib
 import random
 
 import pytest
@@ -17,9 +18,9 @@ from tasktime import (
     Workload,
 )
 from tasktime.codec.tasks import ORDER_FIELDS
-from tasktime.codec.vocabulary import WORKLOAD_FIELDS
+from tasktime.codec.vocabulary import CONDITION_FIELDS, OUTCOME_FIELDS, WORKLOAD_FIELDS
 from tasktime.sources.table import columns
-from tasktime.task_types.reserved import FIELD_NAMES
+from tasktime.task_types.task_type import FIELD_NAMES
 
 GPU, MODEL = Gpu("RTX 4090", 24), Model("m")
 UPSCALE = TaskType("upscale", sizes=["megapixels", "scale"], terms={"work": "megapixels * scale^2"})
@@ -142,5 +143,11 @@ def test_a_bad_definition_is_refused_with_its_name(make, message):
         make()
 
 
-def test_no_size_can_take_the_name_of_any_other_field():
-    assert {*ORDER_FIELDS, *columns.FIELDS} - WORKLOAD_FIELDS.keys() <= FIELD_NAMES
+def test_no_size_can_take_the_name_of_a_field_that_would_not_give_way_to_it():
+    give_way = {*WORKLOAD_FIELDS, *CONDITION_FIELDS, *OUTCOME_FIELDS}
+    assert {*ORDER_FIELDS, *columns.FIELDS} - give_way <= FIELD_NAMES
+
+
+def test_the_names_that_sizes_cannot_have_are_those_of_release_1_1():
+    digest = hashlib.sha256(" ".join(sorted(FIELD_NAMES)).encode()).hexdigest()
+    assert digest.startswith("21f4e94f7a4bb888"), "a name that was allowed may be in a user's store"

@@ -16,7 +16,7 @@ from tasktime.codec.vocabulary import SAMPLE_FIELDS, WORKLOAD_FIELDS, Field
 from tasktime.domain.errors import InvalidInput, did_you_mean
 from tasktime.settings import LOCAL_SETTINGS
 from tasktime.task_types.registry import TaskTypes
-from tasktime.task_types.reserved import FIELD_NAMES
+from tasktime.task_types.task_type import FIELD_NAMES
 
 Command = Callable[..., None]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]

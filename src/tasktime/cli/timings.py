@@ -8,10 +8,9 @@ import typer
 
 from tasktime.cli.flags import check_sizes
 from tasktime.cli.output import progress
-from tasktime.codec.vocabulary import SAMPLE_FIELDS
+from tasktime.codec.vocabulary import OUTCOME_FIELDS, SAMPLE_FIELDS
 from tasktime.config import Config
 from tasktime.domain.errors import InvalidInput
-from tasktime.domain.sample import SECONDS_FIELDS
 from tasktime.presentation.units import counted
 from tasktime.settings import Settings, task_types_of
 from tasktime.sources import reading
@@ -20,7 +19,7 @@ from tasktime.sources.timings import HowToRead, Timings
 FILLABLE_PANEL = "What the file does not say"
 _OF_EACH_ROW = "task_args status duration_seconds started_at finished_at sample_id completion_tokens text_input_bytes"
 FILLABLE = {
-    name: field for name, field in SAMPLE_FIELDS.items() if name not in (*_OF_EACH_ROW.split(), *SECONDS_FIELDS)
+    name: field for name, field in SAMPLE_FIELDS.items() if name not in (*_OF_EACH_ROW.split(), *OUTCOME_FIELDS)
 }
 Files = Annotated[
     list[str] | None,

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 from urllib import parse
 
+from msgspec import to_builtins
+
 from tasktime.client.call import Call
 from tasktime.codec.answers import QuoteData, Receipt, RecordData, TaskTypeData
 from tasktime.codec.flat import gpu_fields, job_fields, model_fields
@@ -15,6 +17,7 @@ from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
+from tasktime.domain.sample import Outcome
 from tasktime.domain.workload import Workload
 
 
@@ -37,10 +40,10 @@ def observe(
     `load_seconds` and `wait_seconds` are the parts of the duration that went on loading the model and on waiting
     inside the server.
     """
-    body = _job(model, workload, gpu, min_vram, worker, conditions) | {
+    body = {
+        **to_builtins(Outcome(load_seconds=load_seconds, wait_seconds=wait_seconds)),
+        **_job(model, workload, gpu, min_vram, worker, conditions),
         "duration_seconds": checks.number("duration_seconds", duration_seconds),
-        "load_seconds": None if load_seconds is None else checks.size("load_seconds", load_seconds),
-        "wait_seconds": None if wait_seconds is None else checks.size("wait_seconds", wait_seconds),
         "execution_dtype": execution_dtype,
         "sample_id": sample_id or uuid.uuid4().hex,
     }

@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from tasktime.codec.vocabulary import CONDITION_FIELDS, STATUSES, Fields
+from tasktime.codec.vocabulary import CONDITION_FIELDS, OUTCOME_FIELDS, STATUSES, Fields
 from tasktime.domain import checks
 from tasktime.domain.conditions import UNKNOWN, Conditions, separated
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, as_executed, checked_gpu, checked_model
 from tasktime.domain.question import Question
-from tasktime.domain.sample import SECONDS_FIELDS, Outcome, Sample
+from tasktime.domain.sample import Outcome, Sample
 from tasktime.domain.workload import Workload
 from tasktime.measuring.arguments import measure_as
 from tasktime.task_types.registry import TaskTypes
@@ -29,7 +29,7 @@ def read_job(fields: Fields, task_types: TaskTypes) -> tuple[Model, Workload]:
     definition = task_types[fields.get("task_type")]
     sizes = {name: fields[name] for name in task_types.sizes & fields.keys() if fields[name] is not None}
     for name in sorted(sizes.keys() - definition.sizes):
-        if sizes.pop(name):
+        if sizes.pop(name) and name not in CONDITION_FIELDS and name not in OUTCOME_FIELDS:
             raise InvalidInput(name, f"does not apply to task_type {definition.name}")
     if fields.get("task_args") is None:
         return read_model(fields), definition.completed(Workload.of(definition.name, **sizes))
@@ -72,8 +72,9 @@ def read_conditions(fields: Fields) -> Conditions:
 
 
 def read_question(fields: Fields, task_types: TaskTypes) -> Question:
-    job, gpu = read_job(fields, task_types), read_gpu(fields)
-    return Question(*job, gpu, fields.get("min_vram"), fields.get("worker"), read_conditions(fields))
+    model, workload = read_job(fields, task_types)
+    gpu, conditions = read_gpu(fields), read_conditions(_less_sizes(fields, workload))
+    return Question(model, workload, gpu, fields.get("min_vram"), fields.get("worker"), conditions)
 
 
 def read_sample(fields: Fields, task_types: TaskTypes) -> Sample | None:
@@ -85,6 +86,7 @@ def read_sample(fields: Fields, task_types: TaskTypes) -> Sample | None:
         raise InvalidInput("status", f"must be one of {', '.join(STATUSES)}")
     duration = checks.number("duration_seconds", fields.get("duration_seconds"))
     model, workload = read_job(fields, task_types)
+    fields = _less_sizes(fields, workload)
     return Sample(
         model=as_executed(model, fields.get("execution_dtype")),
         workload=workload,
@@ -98,8 +100,14 @@ def read_sample(fields: Fields, task_types: TaskTypes) -> Sample | None:
         finished_at=read_time("finished_at", fields.get("finished_at")),
         sample_id=fields.get("sample_id"),
         source=fields.get("source"),
-        outcome=Outcome(**{name: fields[name] for name in fields.keys() & SECONDS_FIELDS}),
+        outcome=Outcome(**{name: fields[name] for name in OUTCOME_FIELDS.keys() & fields.keys()}),
     )
+
+
+def _less_sizes(fields: Fields, workload: Workload) -> Fields:
+    """The fields that the workload's task type does not take as sizes of its own."""
+    sizes = dict(workload.extra_sizes)
+    return {name: value for name, value in fields.items() if name not in sizes} if sizes else fields
 
 
 def read_time(field: str, value: object) -> float | None:
@@ -138,8 +146,8 @@ def job_fields(about: Question | Sample) -> dict[str, Any]:
     return {
         "task_type": about.workload.task_type,
         **model_fields(about.model),
-        **about.workload.sizes,
         **to_builtins(about.conditions),
+        **about.workload.sizes,
         **gpu_fields(about.gpu),
         "min_vram": about.min_vram,
         **({"worker": about.worker} if about.worker else {}),
@@ -148,10 +156,11 @@ def job_fields(about: Question | Sample) -> dict[str, Any]:
 
 def sample_fields(sample: Sample) -> dict[str, Any]:
     """What `read_sample` reads back to the same sample."""
-    return job_fields(sample) | {
+    return {
+        **to_builtins(sample.outcome),
+        **job_fields(sample),
         "status": "timeout" if sample.timed_out else "success",
         "duration_seconds": sample.duration_seconds,
-        **to_builtins(sample.outcome),
         **({} if sample.started_at is None else {"started_at": write_time(sample.started_at)}),
         "finished_at": None if sample.finished_at is None else write_time(sample.finished_at),
         "sample_id": sample.sample_id,

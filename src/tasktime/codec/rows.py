@@ -3,14 +3,28 @@
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
-from tasktime.codec.flat import cached_gpu, cached_model, read_conditions
-from tasktime.codec.vocabulary import CONDITION_FIELDS
-from tasktime.domain.sample import SECONDS_FIELDS, Outcome, Sample
+from tasktime.codec.flat import cached_gpu, cached_model
+from tasktime.domain.conditions import UNKNOWN, Conditions
+from tasktime.domain.sample import NOTHING_MORE, Outcome, Sample
 from tasktime.domain.workload import Workload
 
-_TIMING = frozenset({"started_at", *SECONDS_FIELDS})
-_NO_SIZES = _TIMING | CONDITION_FIELDS.keys()
+_FLAT_CONDITIONS = "in_flight cached_tokens model_switched mean_in_flight in_flight_growth idle_seconds".split()
+_FLAT_OUTCOME = "load_seconds wait_seconds estimated_seconds timeout_seconds".split()
+"""What schemas 0001 and 0002 kept among the sizes. These lists are closed: any other name there is a size."""
+
+
+class Details(Struct, omit_defaults=True, gc=False):
+    """What has no column. The sizes stand apart, so that a user's name for one never meets a field of ours."""
+
+    sizes: dict[str, int | float]
+    conditions: Conditions = UNKNOWN
+    outcome: Outcome = NOTHING_MORE
+    started_at: float | None = None
+
+
+_decode_details = msgspec.json.Decoder(Details).decode
 
 
 class SampleRow(NamedTuple):
@@ -28,7 +42,7 @@ class SampleRow(NamedTuple):
     quantize_bits: int
     quantization_config: str | None
     workload: str
-    """A JSON object of the sizes, and of every other flat field that has no column."""
+    """`Details` as JSON."""
     min_vram: int
     worker: str | None
     timed_out: bool
@@ -36,10 +50,7 @@ class SampleRow(NamedTuple):
 
 
 def to_row(sample: Sample) -> SampleRow:
-    details = sample.workload.sizes | msgspec.to_builtins(sample.conditions)
-    details |= msgspec.to_builtins(sample.outcome) | (
-        {} if sample.started_at is None else {"started_at": sample.started_at}
-    )
+    details = Details(sample.workload.sizes, sample.conditions, sample.outcome, sample.started_at)
     return SampleRow(
         sample_id=sample.sample_id,
         source=sample.source,
@@ -61,20 +72,30 @@ def to_row(sample: Sample) -> SampleRow:
 
 
 def from_row(row: SampleRow) -> Sample:
-    details = msgspec.json.decode(row.workload, type=dict)
-    sizes = {name: value for name, value in details.items() if name not in _NO_SIZES}
+    details = read_details(row.workload)
     return Sample(
         model=cached_model(row.model, row.variant, row.dtype, row.quantize_bits, row.quantization_config),
-        workload=Workload.of(row.task_type, **sizes),
+        workload=Workload.of(row.task_type, **details.sizes),
         gpu=cached_gpu(row.gpu_name, row.gpu_vram),
         duration_seconds=row.duration_seconds,
         timed_out=row.timed_out,
-        conditions=read_conditions(details),
+        conditions=details.conditions,
         worker=row.worker,
         min_vram=row.min_vram,
         finished_at=row.finished_at,
         sample_id=row.sample_id,
         source=row.source,
-        started_at=details.get("started_at"),
-        outcome=Outcome(**{name: details[name] for name in details.keys() & SECONDS_FIELDS}),
+        started_at=details.started_at,
+        outcome=details.outcome,
     )
+
+
+def read_details(text: str) -> Details:
+    """Rows from before schema 0003 are one flat object, in which `sizes` could only be a size, and so a number."""
+    if text.startswith('{"sizes":{'):
+        return _decode_details(text)
+    flat = msgspec.json.decode(text, type=dict)
+    conditions = Conditions(**{name: flat.pop(name) for name in _FLAT_CONDITIONS if name in flat})
+    outcome = Outcome(**{name: flat.pop(name) for name in _FLAT_OUTCOME if name in flat})
+    started_at = flat.pop("started_at", None)
+    return Details(flat, conditions, outcome, started_at)

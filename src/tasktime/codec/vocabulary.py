@@ -1,10 +1,15 @@
-"""The flat field names that HTTP bodies, table columns and flags share."""
+"""The flat field names that HTTP bodies, table columns and flags share.
+
+A user's size may have the name of a condition or an outcome that was added after it. For a task type with such a
+size, the flat field is the size. For every other type it is the condition or the outcome.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from tasktime.domain.conditions import DESCRIBED
+from tasktime.domain.conditions import Conditions, described
+from tasktime.domain.sample import Outcome
 from tasktime.task_types.registry import TaskTypes
 
 Fields = Mapping[str, Any]
@@ -49,7 +54,10 @@ WORKLOAD_FIELDS = {
 }
 """The fields of the workload classes. Every other size comes from a task type's definition."""
 _TYPE_NAMES: dict[type, FieldType] = {bool: "flag", int: "count", float: "size"}
-CONDITION_FIELDS = {name: Field(_TYPE_NAMES[value_type], text) for name, (value_type, text) in DESCRIBED.items()}
+CONDITION_FIELDS, OUTCOME_FIELDS = (
+    {name: Field(_TYPE_NAMES[value_type], text) for name, (value_type, text) in described(struct).items()}
+    for struct in (Conditions, Outcome)
+)
 JOB_FIELDS = {
     **MODEL_FIELDS,
     **GPU_FIELDS,
@@ -67,10 +75,7 @@ SAMPLE_FIELDS = {
     "worker": WORKER,
     "status": Field("text", "How the task ended; success if absent", STATUSES),
     "duration_seconds": Field("seconds", "From the start on the worker to the finish, or to the timeout"),
-    "load_seconds": Field("size", "The part of the duration that went on loading the model"),
-    "wait_seconds": Field("size", "The part of the duration that went on waiting inside the server"),
-    "estimated_seconds": Field("size", "The estimate that the task was given, for live scores"),
-    "timeout_seconds": Field("size", "The deadline that the task was given, for live scores"),
+    **OUTCOME_FIELDS,
     "started_at": Field("time", "ISO 8601 or Unix seconds"),
     "finished_at": Field("time", "ISO 8601 or Unix seconds; the time of receipt if absent"),
     "sample_id": Field("text", "A sample with an id that was seen before is not counted again"),

@@ -1,7 +1,7 @@
 """Conditions: the state of the worker that runs a task."""
 
 from collections.abc import Callable, Collection, Set
-from typing import Annotated, Any, get_args
+from typing import Annotated, get_args
 
 from msgspec import Meta, Struct
 from msgspec.structs import fields, force_setattr, replace
@@ -35,15 +35,14 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omi
                 force_setattr(self, name, check(name, value))
 
 
-def _value_type(annotation: Any) -> type:
-    value_type: type = get_args(get_args(annotation)[0])[0]
-    return value_type
+def described(struct: type[Struct]) -> dict[str, tuple[type, str]]:
+    """The type and meaning of each optional field. Checks, bodies, columns and flags all follow from this."""
+    annotations = {field.name: get_args(field.type) for field in fields(struct)}
+    return {name: (get_args(optional)[0], meta.description) for name, (optional, meta) in annotations.items()}
 
 
-DESCRIBED = {field.name: (_value_type(field.type), get_args(field.type)[1].description) for field in fields(Conditions)}
-"""Each condition's type and meaning. Checks, bodies, columns, flags and rows all follow from this."""
 _BY_TYPE: dict[type, Callable[[str, object], object]] = {bool: checks.flag, int: checks.count, float: checks.size}
-_CHECKS = {name: _BY_TYPE[value_type] for name, (value_type, _) in DESCRIBED.items()}
+_CHECKS = {name: _BY_TYPE[value_type] for name, (value_type, _) in described(Conditions).items()}
 
 UNKNOWN = Conditions()
 

@@ -1,6 +1,8 @@
 """One entry of the log: a finished task, or one that was stopped at its deadline."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
 
 from tasktime.domain import checks
@@ -15,20 +17,30 @@ _ROUNDING_SECONDS = 0.001
 
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
-    """What is known of a task once it has ended, besides its duration. `None` means that nobody knows."""
+    """What is known of a task once it has ended, besides its duration. `None` means that nobody knows.
 
-    load_seconds: float | None = None
-    wait_seconds: float | None = None
-    estimated_seconds: float | None = None
-    timeout_seconds: float | None = None
+    Each field is a number of seconds. Its check, its place in bodies and rows, and its column follow from here.
+    """
+
+    load_seconds: Annotated[
+        float | None, Meta(description="The part of the duration that went on loading the model")
+    ] = None
+    wait_seconds: Annotated[
+        float | None, Meta(description="The part of the duration that went on waiting inside the server")
+    ] = None
+    estimated_seconds: Annotated[
+        float | None, Meta(description="The estimate that the task was given, for live scores")
+    ] = None
+    timeout_seconds: Annotated[
+        float | None, Meta(description="The deadline that the task was given, for live scores")
+    ] = None
 
     def __post_init__(self) -> None:
-        for field in SECONDS_FIELDS:
+        for field in self.__struct_fields__:
             if (seconds := getattr(self, field)) is not None:
                 force_setattr(self, field, checks.number(field, seconds, allow_zero=True))
 
 
-SECONDS_FIELDS = Outcome.__struct_fields__
 NOTHING_MORE = Outcome()
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from tasktime.codec.flat import read_sample
-from tasktime.codec.vocabulary import SAMPLE_FIELDS, Fields
+from tasktime.codec.vocabulary import WORKLOAD_FIELDS, Fields
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu
 from tasktime.domain.sample import Sample
@@ -85,7 +85,7 @@ class Defaults:
             raise InvalidInput("", f"no {', '.join(missing)}: give {ways}{mapping}")
 
     def _way_to_give(self, field: str) -> str:
-        if field not in SAMPLE_FIELDS and "{flag}" in self._spelling:
+        if field in self._task_types.sizes and field not in WORKLOAD_FIELDS and "{flag}" in self._spelling:
             return f"--column {field}=NAME or --size {field}=NUMBER"
         return self._spelling.format(field=field, flag=field.replace("_", "-"))
 

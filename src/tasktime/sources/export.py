@@ -27,7 +27,7 @@ def write_csv(samples: Iterable[Sample], task_types: TaskTypes, out: TextIO) -> 
     position = 0
     for position, sample in enumerate(samples, 1):
         left_out = dict.fromkeys(task_types[sample.workload.task_type].extra_sizes, 0)
-        fields = left_out | sample_fields(sample) | {POSITION: position}
+        fields = sample_fields(sample) | left_out | sample.workload.sizes | {POSITION: position}
         writer.writerow([_cell(fields.get(name)) for name in columns])
     return position
 

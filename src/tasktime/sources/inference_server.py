@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from tasktime.domain.errors import InvalidInput, Unavailable
+from tasktime.domain.sample import NOTHING_MORE, Outcome
 from tasktime.sources.formats import ollama, vllm
 from tasktime.sources.values import cached_part, load_fields
 
@@ -38,8 +39,7 @@ class Reply(Struct, frozen=True):
     loaded: bool | None
     """Whether the server had to load the model, where it says."""
     cached_tokens: int | None = None
-    load_seconds: float | None = None
-    wait_seconds: float | None = None
+    outcome: Outcome = NOTHING_MORE
 
 
 class _Meta(Struct):
@@ -128,8 +128,7 @@ class InferenceServer:
             done.eval_count,
             loaded=load["model_switched"],
             cached_tokens=cached_part(done.prompt_eval_cached_count, done.prompt_eval_count),
-            load_seconds=load["load_seconds"],
-            wait_seconds=done.wait_seconds,
+            outcome=Outcome(load_seconds=load["load_seconds"], wait_seconds=done.wait_seconds),
         )
 
     def _ask_openai(self, body: dict[str, Any], request: Request, images: list[str], timeout: float) -> Reply:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
-from tasktime.domain.sample import Outcome, Sample
+from tasktime.domain.sample import Sample
 from tasktime.domain.workload import LlmWorkload
 from tasktime.estimation.engine import Engine
 from tasktime.fleet.traffic import Traffic
@@ -173,7 +173,7 @@ class Probe:
             workload=workload,
             gpu=self._plan.gpu,
             duration_seconds=reply.seconds,
-            outcome=Outcome(load_seconds=reply.load_seconds, wait_seconds=reply.wait_seconds),
+            outcome=reply.outcome,
             conditions=replace(
                 conditions, cached_tokens=cached, model_switched=switched if reply.loaded is None else reply.loaded
             ),

@@ -78,7 +78,7 @@ class Writing:
     def mark(self, cause: Cause) -> None:
         """Have every replica learn the log again."""
         self.update_head(epoch=self.head.epoch + 1, marker=self.head.last_entry)
-        if self._database.revision == schema.REVISION:
+        if self._database.revision != "0001":  # which has no table of markers
             self.connection.execute(schema.markers.delete().where(schema.markers.c.cause == cause))
             self.connection.execute(schema.markers.insert(), {"cause": cause, "epoch": self.head.epoch})
 

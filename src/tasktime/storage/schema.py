@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = sa.MetaData()
 
@@ -77,8 +77,6 @@ tasks = sa.Table(
     sa.Column("version", sa.Integer, nullable=False),
     sa.Column("status", sa.Text, nullable=False),
     sa.Column("rank", sa.Text, nullable=False),
-    sa.Column("gpu_name", sa.Text, nullable=False),
-    sa.Column("vram", sa.Integer, nullable=False),
     sa.Column("group_id", sa.Text),
     sa.Column("worker", sa.Text),
     sa.Column("request_id", sa.Text),

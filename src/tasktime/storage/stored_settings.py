@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
+from tasktime.codec.rows import read_details
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.workload import Workload
 from tasktime.settings import LOCAL_SETTINGS, Settings, task_types_of
@@ -103,7 +104,7 @@ def _shared(settings: Settings) -> dict[str, Any]:
 
 def _stored_sizes(connection: sa.Connection, task_type: str) -> Iterable[dict[str, Any]]:
     for workload in connection.execute(sa.select(samples.c.workload).where(samples.c.task_type == task_type)).scalars():
-        yield msgspec.json.decode(workload)
+        yield read_details(workload).sizes
     open_tasks = sa.select(tasks.c.body).where(tasks.c.task_type == task_type, tasks.c.ended_at.is_(None))
     for body in connection.execute(open_tasks).scalars():
         yield msgspec.json.decode(body)["order"]["workload"]

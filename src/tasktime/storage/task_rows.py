@@ -160,13 +160,11 @@ class TaskRows:
         return {row.outcome: row.total for row in self._execute(sa.select(task_outcomes))}
 
     def row_of(self, task: TaskState, number: int) -> dict[str, Any]:
-        order, demand = task.order, task.order.demand()
+        order = task.order
         return self._changing(task) | {
             "task_id": order.task_id,
             "number": number,
             "rank": rank_of(task.priority),
-            "gpu_name": demand.gpu_name,
-            "vram": demand.vram,
             "group_id": order.group_id,
             "reference": order.reference,
             "task_type": order.workload.task_type,

@@ -10,11 +10,23 @@ from msgspec.structs import force_setattr
 from tasktime.domain.errors import InvalidInput, did_you_mean
 from tasktime.task_types.builtin import BUILT_IN
 from tasktime.task_types.definition import Definition, blank
-from tasktime.task_types.reserved import FIELD_NAMES, TERM_NAMES
 
 MOST_TYPES, MOST_SIZES, MOST_TERMS = 64, 8, 12
 """Of the types in the settings, and of the sizes and terms that each states."""
 
+FIELD_NAMES = frozenset(
+    """
+    task_type task_args model variant dtype execution_dtype quantize_bits quantization_config gpu_name gpu_vram min_vram
+    completion_tokens max_new_tokens context_tokens reasoning_tokens extra_sizes
+    in_flight cached_tokens model_switched mean_in_flight in_flight_growth idle_seconds
+    worker status error duration_seconds started_at finished_at load_seconds wait_seconds
+    estimated_seconds timeout_seconds sample_id source log_position
+    task_id fee group_id required_models reference max_attempts candidates jobs free_in_seconds
+    """.split()
+)
+"""The flat fields that a size cannot be named as. The list is closed: any other name may be in a user's store."""
+
+_TERM_NAMES = frozenset({"constant", "model_switch", "curvature", "cache", "in_flight", "worker"})
 _TYPE_NAME = re.compile("[a-z][a-z0-9_-]{0,39}")
 _NAME = re.compile("[a-z][a-z0-9_]{0,39}")
 _NAME_RULE = "1 to 40 lowercase letters, digits or underscores, and start with a letter"
@@ -94,6 +106,6 @@ def _checked_terms(field: str, terms: object) -> dict[str, str]:
     for name in terms:
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
             raise InvalidInput(field, f"the name {name!r:.50} must be {_NAME_RULE}")
-        if name in TERM_NAMES:
+        if name in _TERM_NAMES:
             raise InvalidInput(f"{field}.{name}", "estimates already use this name; give the term another")
     return dict(terms)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
-from tasktime.codec.vocabulary import SAMPLE_FIELDS
+from tasktime.codec.vocabulary import OUTCOME_FIELDS, SAMPLE_FIELDS, WORKLOAD_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.sources.values import plain
 
@@ -18,9 +18,9 @@ SECONDS_PER_UNIT = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
     **dict.fromkeys(("min", "mins", "minutes"), 60.0),
 }
-TIME_FIELDS = ("duration_seconds", "started_at", "finished_at", "load_seconds", "wait_seconds")
-DETAILS = ("cached_tokens", "load_seconds", "wait_seconds")
-"""Parts of the prompt and of the duration."""
+TIME_FIELDS = ("duration_seconds", "started_at", "finished_at", *OUTCOME_FIELDS)
+DETAILS = ("cached_tokens", *OUTCOME_FIELDS)
+"""A row is of use without these, so a cell that cannot be read under an alias is passed over."""
 ANY_MOMENT = ("timestamp", "date")
 """A column whose name starts so may hold a request's start, its end, or the time of a whole benchmark."""
 _WITHOUT_WAITING = ("execution", "exec", "inference")
@@ -65,6 +65,8 @@ class Column(Struct, frozen=True):
     is_alias: bool
     unit: float | None = None
     """Seconds per unit, where the title says."""
+    is_size: bool = False
+    """Its field is a size that a task type adds, so its cells are plain numbers whatever the name."""
 
 
 def _names() -> dict[str, tuple[str, int, float | None]]:
@@ -109,17 +111,19 @@ def match(titles: Sequence[str], chosen: Mapping[str, str], sizes: Collection[st
         elif names[columns[field].index] == names[index]:
             raise InvalidInput("", f"two columns are named {titles[index].strip()!r}; rename or remove one")
     _drop_doubtful_parts(columns)
-    for size in sizes:
-        if size not in FIELDS and plain(size) in names and plain(size) not in taken:
+    added = [size for size in sizes if size not in WORKLOAD_FIELDS]
+    for size in added:
+        columns.pop(size, None)  # the aliases of a field with the same name are not the size's
+        if plain(size) in names and plain(size) not in taken:
             index = names.index(plain(size))
             columns = {field: c for field, c in columns.items() if c.index != index or field in sizes}
-            columns[size] = Column(index, titles[index], size, False)
+            columns[size] = Column(index, titles[index], size, False, is_size=True)
     for ours, theirs in chosen.items():
         field, unit = target(ours, sizes)
         columns.pop(field, None)
         if plain(theirs) in names and theirs:
             index = names.index(plain(theirs))
-            columns[field] = Column(index, titles[index], field, False, _unit_in(theirs, field) or unit)
+            columns[field] = Column(index, titles[index], field, False, _unit_in(theirs, field) or unit, field in added)
     return columns
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from tasktime.codec.vocabulary import SAMPLE_FIELDS
+from tasktime.codec.vocabulary import OUTCOME_FIELDS, SAMPLE_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import DIGEST
 from tasktime.sources.table import cells
@@ -15,7 +15,7 @@ from tasktime.sources.values import narrow, plain
 
 _TYPES = {name: field.type for name, field in SAMPLE_FIELDS.items()}
 _TYPES |= {"reasoning_tokens": "count", POSITION: "count", "error": "text"}
-_TYPES |= {"load_seconds": "seconds", "wait_seconds": "seconds"}  # their titles may name another unit
+_TYPES |= dict.fromkeys(OUTCOME_FIELDS, "seconds")  # their titles may name another unit
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _JSON_LOCALE = Locale(".")
 _LONGEST_NUMBER = 200
@@ -27,7 +27,7 @@ class BadCell(Exception):
 
 
 def type_of(column: Column) -> str:
-    return _TYPES.get(column.field, "size")
+    return "size" if column.is_size else _TYPES[column.field]
 
 
 class CellReader:

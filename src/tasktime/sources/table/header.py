@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from tasktime.codec.vocabulary import WORKLOAD_FIELDS
+from tasktime.codec.vocabulary import SAMPLE_FIELDS, WORKLOAD_FIELDS
 from tasktime.domain.conditions import LEAST_LOAD_SECONDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.workload import FIELDS
@@ -59,9 +59,9 @@ class Header:
         self._identity = sorted(named - {column.index for column in found if was_read(column.field)})
         self._overruled = [column for column in found if column.is_alias and column.field in self._given]
         self._details = [c for c in found if c.is_alias and c.field in DETAILS and c not in self._overruled]
-        self._outcome = [self.columns[field] for field in ("status", "error") if field in self.columns]
+        self._status = [self.columns[field] for field in ("status", "error") if field in self.columns]
         self._sizes = [column for column in found if column.field in self._task_types.sizes]
-        self._rest = [c for c in found if c not in (*self._outcome, *self._sizes, *self._overruled, *self._details)]
+        self._rest = [c for c in found if c not in (*self._status, *self._sizes, *self._overruled, *self._details)]
 
     @cached_property
     def notes(self) -> list[str]:
@@ -101,7 +101,7 @@ class Header:
 
     def read(self, line: int, row: Sequence[Any]) -> Item:
         try:
-            fields = self._reader.values(self._outcome, row)
+            fields = self._reader.values(self._status, row)
             if "status" not in fields and str(error_text := fields.get("error", "[]")).lower() not in _NO_ERROR:
                 fields["status"] = "timeout" if str(error_text).lower() in ("timeout", "408", "504") else "failed"
             if fields.get("status") == "failed":  # such a row may lack everything else
@@ -154,11 +154,12 @@ class Header:
         """A column that only seems to give a part of the prompt or of the duration is used where it can be one."""
         found, seconds = self._reader.readable_values(self._details, row), fields.get("duration_seconds", 0)
         if "cached_tokens" in found:
-            fields["cached_tokens"] = cached_part(found["cached_tokens"], fields.get("input_tokens"))
-        if 0 <= found.get("load_seconds", -1) <= seconds - fields.get("wait_seconds", 0):
-            fields["load_seconds"] = load_fields(found["load_seconds"], seconds)["load_seconds"]
-        if 0 <= found.get("wait_seconds", -1) <= seconds - fields.get("load_seconds", 0):
-            fields["wait_seconds"] = found["wait_seconds"]
+            fields["cached_tokens"] = cached_part(found.pop("cached_tokens"), fields.get("input_tokens"))
+        if 0 <= (load := found.pop("load_seconds", -1)) <= seconds - fields.get("wait_seconds", 0):
+            fields["load_seconds"] = load_fields(load, seconds)["load_seconds"]
+        if 0 <= (wait := found.pop("wait_seconds", -1)) <= seconds - fields.get("load_seconds", 0):
+            fields["wait_seconds"] = wait
+        fields |= {name: part for name, part in found.items() if 0 <= part <= seconds}
         if "load_seconds" in fields and not self._exported and "model_switched" not in self._given:
             fields.setdefault("model_switched", fields["load_seconds"] > LEAST_LOAD_SECONDS)
 
@@ -170,6 +171,6 @@ class Header:
         return self._likeliest[filled]
 
     def _size_columns(self, task_type: str) -> list[Column]:
-        """Another type's size is left unread, as an LLM's `batch_size` is, or under one of Relay's names refused."""
+        """Another type's size is left unread, as an LLM's `batch_size` is, unless it has the name of a field."""
         own = self._task_types[task_type].sizes if task_type in self._task_types else ()
-        return [c for c in self._sizes if c.field in own or (c.field in WORKLOAD_FIELDS and not c.is_alias)]
+        return [c for c in self._sizes if c.field in own or (c.field in SAMPLE_FIELDS and not c.is_alias)]
