@@ -1,11 +1,10 @@
 """A trace's tasks as they started and ended, with what could be known of each at the time."""
 
-import heapq
 import math
 import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import closing
-from itertools import count, groupby
+from itertools import groupby, starmap
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from msgspec.structs import replace
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.sample import Outcome, Sample
 from tasktime.domain.workload import with_output
-from tasktime.fleet.traffic import Run, Traffic
+from tasktime.fleet.overlap import Overlap, certain_start, is_on_the_second
 
 
 class Start(Struct):
@@ -56,29 +55,16 @@ def started_at(sample: Sample) -> float:
 
 
 def _overlapping(samples: Iterable[Sample]) -> Iterator[Start | End]:
-    traffic, numbers = Traffic(forget_after_seconds=1e10), count()
-    running: list[tuple[float, int, Start, Run | None]] = []
-
-    def end_until(moment: float) -> Iterator[End]:
-        while running and running[0][0] <= moment:
-            at, _, start, run = heapq.heappop(running)
-            yield _end(start, traffic.finish(run, at=at) if run else None)
-
+    overlap = Overlap[Start]()
     for sample in _by_start(samples):
         at = started_at(sample)
-        yield from end_until(at)
-        worker = None if _too_short_for_its_clock(sample) else sample.worker
-        run = traffic.start(worker, sample.model, sample.workload, at=at) if worker else None
+        yield from starmap(_end, overlap.ended_by(at))
+        too_short = at + sample.duration_seconds < certain_start(at, is_on_the_second(sample))
+        worker = None if too_short and sample.conditions.in_flight is None else sample.worker
+        run = overlap.start(worker, sample, at) if worker else None
         yield (start := _start(sample, run.conditions if run else None))
-        ends_at = round(at + (start.killed_after or sample.duration_seconds), 6)
-        heapq.heappush(running, (ends_at, next(numbers), start, run))
-    yield from end_until(math.inf)
-
-
-def _too_short_for_its_clock(sample: Sample) -> bool:
-    """With times in whole seconds, short requests that followed each other would seem to have run together."""
-    on_the_second = any(at is not None and at % 1 == 0 for at in (sample.started_at, sample.finished_at))
-    return on_the_second and sample.duration_seconds < 1 and sample.conditions.in_flight is None
+        overlap.add(start, run, round(at + (start.killed_after or sample.duration_seconds), 6))
+    yield from starmap(_end, overlap.ended_by(math.inf))
 
 
 def _start(sample: Sample, counted: Conditions | None) -> Start:

@@ -1,16 +1,18 @@
 """Rows wait in a temporary database between reading and use.
 
-That lets a file be checked whole before any of it is stored, and be put in time order, in flat memory.
+That lets a file be checked whole before any of it is stored, be put in time order, and have each row's conditions
+worked out from when the rows of its server ran, all in flat memory.
 """
 
+import math
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import groupby, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 from msgspec.structs import replace
 
 from tasktime.codec.rows import SampleRow, from_row, to_row
@@ -18,13 +20,17 @@ from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Unavailable
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import with_output
-from tasktime.sources.overlap import Timed, certain_start, conditions_met
+from tasktime.fleet.overlap import Overlap, certain_start, is_on_the_second
 from tasktime.sources.rows import Row, Skip
 
 _LINES_LISTED = 5
 _REASONS_LISTED = 50
 _BUFFER = 1000
 _NO_TIME = 1e18  # a row without a time counts as received now, after all that have one
+_MOST_IN_FLIGHT = 100_000
+_ROUNDING_SECONDS = 0.002
+"""Times and durations that are rounded to the millisecond can put a start this far before the last row's end."""
+_LOAD = ("in_flight", "mean_in_flight")
 
 _decode_conditions = msgspec.json.Decoder(Conditions).decode
 
@@ -54,6 +60,15 @@ class _Entry(NamedTuple):
     job: str
     """As it was known at its start. This orders equal starts, since a log's own order tells which ended first."""
     sample: bytes
+
+
+class _Timed(NamedTuple):
+    """A sample that has a start."""
+
+    number: int
+    sample: Sample
+    whole_seconds: bool
+    """Its file cuts times down to the second."""
 
 
 class Skipped(Struct):
@@ -94,9 +109,8 @@ class Spool:
             moment = float(min(row.position, 2**53))
         # An export has the conditions that its store had, and must come back as it went.
         server = None if sample.started_at is None or row.position is not None else _server(file, row, sample)
-        on_the_second = any(at is not None and at.is_integer() for at in (sample.started_at, sample.finished_at))
         job = repr(with_output(sample.workload, None)) if server else ""
-        stored = msgspec.json.encode(to_row(sample))
+        on_the_second, stored = is_on_the_second(sample), msgspec.json.encode(to_row(sample))
         self._pending.append(_Entry(file, moment, digest, server, sample.started_at, on_the_second, job, stored))
         self.rows += 1
         if len(self._pending) >= _BUFFER:
@@ -121,7 +135,8 @@ class Spool:
         unnamed_overlap = False
         with _room_on_disk():
             for server, entries in groupby(self._database.execute(_TIMED_ROWS), key=lambda entry: entry[0]):
-                met = conditions_met(Timed(number, _decoded(stored), whole) for _, number, whole, stored in entries)
+                rows = (_Timed(number, _decoded(stored), whole) for _, number, whole, stored in entries)
+                met = ((row.number, _merged(row, found)) for row, found in _replayed(rows) if found)
                 while page := list(islice(met, _BUFFER)):
                     unnamed_overlap |= not server.startswith("worker") and any(found.in_flight for _, found in page)
                     encoded = [(number, msgspec.json.encode(found)) for number, found in page]
@@ -152,6 +167,33 @@ def _server(file: int, row: Row, sample: Sample) -> str:
         return f"worker {sample.worker}"
     address = next(filter(None, row.endpoints), None)
     return ascii((file, address, sample.gpu.name, sample.gpu.vram, sample.model.name))
+
+
+def _replayed(rows: Iterable[_Timed]) -> Iterator[tuple[_Timed, Conditions | None]]:
+    """Takes one server's rows in order of `certain_start`. Counting each only from then on invents no overlap."""
+    overlap = Overlap[_Timed](_ROUNDING_SECONDS)
+    for row in rows:
+        sample = row.sample
+        assert sample.started_at is not None and sample.finished_at is not None
+        started = certain_start(sample.started_at, row.whole_seconds)
+        yield from overlap.ended_by(started)
+        if started < sample.finished_at and len(overlap) < _MOST_IN_FLIGHT:
+            overlap.add(row, overlap.start("server", sample, started), sample.finished_at)
+    yield from overlap.ended_by(math.inf)
+
+
+def _merged(row: _Timed, inferred: Conditions) -> Conditions:
+    """What the row states stands. One that states its load has seen requests that may not be in the file."""
+    sample = row.sample
+    stated: dict[str, Any] = to_builtins(sample.conditions)
+    found: dict[str, Any] = to_builtins(inferred)
+    if row.whole_seconds:  # the short rows are missing, and the order within a second is unknown
+        found = {name: found[name] for name in _LOAD if name in found}
+    if not stated.keys().isdisjoint(_LOAD):
+        found = {"model_switched": found.get("model_switched")}
+    if sample.worker is None or sample.outcome.load_seconds is not None:
+        found.pop("model_switched", None)
+    return Conditions(**found | stated)
 
 
 def _decoded(stored: bytes, derived_id: str | None = None) -> Sample:
