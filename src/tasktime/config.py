@@ -101,6 +101,18 @@ def load(flags: Mapping[str, str], environment: Mapping[str, str], file: Path | 
         raise InvalidInput(error.field_name, f"{error.message} (see {origin})") from None
 
 
+def tokens_in_file(field: str, path: str | Path) -> list[str]:
+    """The tokens that the file holds, one a line."""
+    try:
+        lines = Path(path).read_text("utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
+        raise InvalidInput(field, f"{path} cannot be read: {cause}") from None
+    if tokens := [line.strip() for line in lines if line.strip()]:
+        return tokens
+    raise InvalidInput(field, f"{path} is empty; it must hold a token, or several on a line each")
+
+
 def _injected(variable: str, text: str) -> bool:
     """Kubernetes gives every container such variables for a Service named `tasktime`, `tasktime-db` and so on."""
     is_link = variable.endswith("_PORT") and text.startswith(("tcp://", "udp://", "sctp://"))

@@ -17,7 +17,6 @@ from tasktime.sources.options import how_to_read
 from tasktime.sources.timings import Source, Timings
 from tasktime.storage import log, stored_settings
 from tasktime.storage.database import Database
-from tasktime.storage.forgetting import correct_future_times
 from tasktime.storage.importing import add_history
 from tasktime.storage.replica import Replica
 
@@ -46,9 +45,8 @@ class Store(Verbs):
     def __init__(self, location: str | os.PathLike[str] = "tasktime.db", settings: Settings | None = None) -> None:
         defaults = asdict(Settings())
         given = {name: value for name, value in asdict(settings or Settings()).items() if value != defaults[name]}
-        self._database, self._lock = Database(os.fspath(location), migrate=False), threading.Lock()
+        self._database, self._lock = Database(os.fspath(location), "write"), threading.Lock()
         try:
-            correct_future_times(self._database)
             if stored_settings.changes(self._database.head(), given):
                 self._database.migrate()
                 stored_settings.adopt(self._database, given)

@@ -198,7 +198,7 @@ def test_the_strongest_token_is_taken_from_its_variable_or_its_file(monkeypatch)
     assert Address.of(None, "given").token.text == "given"
 
 
-@pytest.mark.parametrize(("content", "message"), [(None, "cannot read"), ("\n", "is empty"), ("é", "ASCII")])
+@pytest.mark.parametrize(("content", "message"), [(None, "cannot be read"), ("\n", "is empty"), ("é", "ASCII")])
 def test_a_token_file_that_holds_no_token_is_refused(monkeypatch, content, message):
     if content is not None:
         Path("secret").write_text(content)

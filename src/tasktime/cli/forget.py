@@ -40,13 +40,13 @@ def forget(
 ) -> None:
     """Drop samples, after showing how many. Every replica then learns the rest afresh."""
     from tasktime.cli import store
-    from tasktime.storage.forgetting import Selection, correct_future_times
+    from tasktime.storage.forgetting import Selection
 
     if not fields and before is None:
         raise InvalidInput("", "say which samples to forget, with --source, --worker, --before, --model or --gpu-name")
     is_number = before is not None and before.replace(".", "", 1).isdecimal() and len(before) > 8
     cutoff = read_time("--before", float(before) if before and is_number else before)
-    with store.existing(config) as database:
+    with store.existing(config, "read" if dry_run else "write") as database:
         selection = Selection(database, _as_stored(fields), cutoff)
         by_source = selection.count_by_source()
         matched, forgotten = sum(by_source.values()), 0
@@ -59,7 +59,6 @@ def forget(
             tell(f"Names must match exactly; tasktime records lists them. The sources are: {sources or 'none'}.")
         if matched and not dry_run and (yes or _confirmed()):
             forgotten = selection.forget()
-            correct_future_times(database)
             store.settle(database, config)
     if as_json:
         show_json({"matched": matched, "forgotten": forgotten})

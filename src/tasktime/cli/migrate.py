@@ -11,8 +11,6 @@ from tasktime.config import Config
 def migrate(*, config: Config) -> None:
     """Bring a store up to this release's schema, or make an empty one. Stop every older server first."""
     from tasktime.storage.database import Database
-    from tasktime.storage.forgetting import correct_future_times
 
     with closing(Database(config.options.db)) as database:
-        correct_future_times(database)
         say(f"{database.name} has schema {database.revision}, the newest that this release knows.")

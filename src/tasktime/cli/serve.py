@@ -26,14 +26,12 @@ def serve(
     """Run the HTTP service and its dashboard. TASKTIME_TOKEN protects all but the public routes."""
     from tasktime.service import server
     from tasktime.storage.database import Database
-    from tasktime.storage.forgetting import correct_future_times
     from tasktime.storage.stored_settings import adopt
 
     address = server.listening_address(config.options)
     if load:
         import_files(load, HowToRead(), config, as_json=False)
     with closing(Database(config.options.db)) as database:
-        correct_future_times(database)
         adopt(database, config.settings)
     say(f"Serving {database.name} at http://{f'[{address}]' if ':' in address else address}:{config.options.port}/")
     server.serve(config, address)

@@ -10,19 +10,19 @@ from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
 from tasktime.settings import Settings
 from tasktime.storage import replica, schema, stored_settings
-from tasktime.storage.database import Database, exists
-from tasktime.storage.forgetting import Selection, correct_future_times
+from tasktime.storage.database import Database, Purpose, exists
+from tasktime.storage.forgetting import Selection
 from tasktime.storage.importing import add_history
 
 
 @contextmanager
-def existing(config: Config) -> Iterator[Database]:
+def existing(config: Config, purpose: Purpose = "read") -> Iterator[Database]:
     """The store as it is. Older replicas may be using it, so an older schema is left alone."""
     if not exists(config.options.db):
         raise InvalidInput(
             "db", f"there is no store at {config.options.db}; name yours, or make one with tasktime import"
         )
-    with closing(Database(config.options.db, migrate=False)) as database:
+    with closing(Database(config.options.db, purpose)) as database:
         if database.revision != schema.REVISION:
             tell(
                 f"{database.name} has the older schema {database.revision}, and is left so. "
@@ -35,7 +35,7 @@ def settings(config: Config) -> Settings:
     """The store's settings, if there is a store, with the given ones laid over them."""
     if not exists(config.options.db):
         return Settings(**config.settings)
-    with closing(Database(config.options.db, migrate=False)) as database:
+    with closing(Database(config.options.db, "read")) as database:
         wanted = stored_settings.settings_of(head := database.head(), config.settings)
         with database.reading() as connection:
             stored_settings.check_followable(connection, head, wanted)
@@ -54,7 +54,6 @@ def learned(config: Config) -> Engine:
 def add(config: Config, samples: Iterable[Sample], total: int, representatives: list[Sample]) -> tuple[int, Engine]:
     """Store the samples, learn them and leave a snapshot. `representatives` has one of each record and worker."""
     with closing(Database(config.options.db)) as database:
-        correct_future_times(database)
         settle(database, config).check_room(representatives)
         stored_settings.adopt(database, config.settings)
         added = 0

@@ -10,6 +10,7 @@ from typing import Self
 
 import httpx
 
+from tasktime.config import tokens_in_file
 from tasktime.domain.errors import InvalidInput
 
 DEFAULT_URL = "http://127.0.0.1:8765"
@@ -64,18 +65,12 @@ def _token_from_environment() -> Token | None:
         if text := os.environ.get(variable):
             return Token(partial(str, text))
         if path := os.environ.get(f"{variable}_FILE"):
-            return Token(partial(_text_of, Path(path).absolute(), f"{variable}_FILE"))
+            return Token(partial(_first_in_file, f"{variable}_FILE", Path(path).absolute()))
     return None
 
 
-def _text_of(path: Path, variable: str) -> str:
-    try:
-        text = path.read_text("utf-8-sig", "replace")
-    except OSError as error:
-        raise InvalidInput(variable, f"cannot read {path}: {error.strerror}") from None
-    if not text.strip():
-        raise InvalidInput(variable, f"{path} is empty; it must hold the token")
-    return text
+def _first_in_file(variable: str, path: Path) -> str:
+    return tokens_in_file(variable, path)[0]
 
 
 def _first_line(text: object) -> str:

@@ -2,21 +2,19 @@
 
 import heapq
 import json
-import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Any, get_args
 
 from prometheus_client import generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from tasktime.codec.flat import gpu_fields, model_fields
 from tasktime.domain.answers import RecordSummary
 from tasktime.domain.errors import Unavailable
 from tasktime.estimation.records import Record
-from tasktime.service.pacing import BUCKET_SECONDS
 from tasktime.service.runtime import Runtime
 from tasktime.storage.database import Cause
 from tasktime.storage.task_rows import TaskFilter
@@ -67,15 +65,7 @@ def _process(runtime: Runtime) -> Iterator[Metric]:
     yield GaugeMetricFamily("tasktime_replica_lag_seconds", "Time since this process had the whole log.", age)
     target = runtime.engine.settings.target_miss_rate
     yield GaugeMetricFamily("tasktime_target_miss_ratio", "The setting target_miss_rate.", target)
-    latency = HistogramMetricFamily(
-        "tasktime_request_duration_seconds",
-        "Time to answer, per server process.",
-        labels=["route", "status", "process"],
-    )
-    for (route, status), seen in list(runtime.pacing.latencies.items()):
-        buckets = list(zip([*map(str, BUCKET_SECONDS), "+Inf"], accumulate(seen.counts), strict=True))
-        latency.add_metric([route, str(status), str(os.getpid())], buckets, seen.seconds)
-    yield latency
+    yield from runtime.pacing.latencies.collect()
     replays = CounterMetricFamily(
         "tasktime_replays", "Times that this process learned the log again.", labels=["cause"]
     )

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
-from urllib.parse import unquote_to_bytes, urlencode
+from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 from litestar import Response
@@ -95,18 +95,16 @@ def known_fields(value: object, task_types: TaskTypes, known: Mapping[str, Field
 
 
 def read_query(query: bytes) -> dict[str, str]:
-    """The parameters that have a value. Frameworks replace bad UTF-8 in silence, so this reads the raw bytes."""
+    """The parameters that have a value. Parsers replace bad UTF-8 in silence, so this one is given Latin-1."""
     found: dict[str, str] = {}
-    for pair in query.replace(b"+", b" ").split(b"&"):
-        key, _, value = pair.partition(b"=")
-        if value:
-            name = (unquote_to_bytes(key) if b"%" in key else key).decode("utf-8", "replace")
-            if name in found:
-                raise InvalidInput(name, "must be given only once")
-            try:
-                found[name] = (unquote_to_bytes(value) if b"%" in value else value).decode()
-            except UnicodeDecodeError:
-                raise InvalidInput(name, "must be valid UTF-8") from None
+    for key, value in parse_qsl(query.decode("latin-1"), encoding="latin-1"):
+        name = key.encode("latin-1").decode("utf-8", "replace")
+        if name in found:
+            raise InvalidInput(name, "must be given only once")
+        try:
+            found[name] = value.encode("latin-1").decode()
+        except UnicodeDecodeError:
+            raise InvalidInput(name, "must be valid UTF-8") from None
     return found
 
 

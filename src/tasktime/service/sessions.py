@@ -3,13 +3,16 @@
 Any replica can check such a cookie by itself, and withdrawing the token ends its sessions. Only sign-outs are stored.
 """
 
-import hmac
+import hashlib
 import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
+
+from itsdangerous import BadSignature, Signer
 
 from tasktime.domain.errors import Unavailable
 from tasktime.service.runtime import Runtime
@@ -27,14 +30,14 @@ class Session(NamedTuple):
 
     def cookie_name(self, host: str) -> str:
         """Browsers share cookies between the ports of a host, so each service needs a name of its own."""
-        return _COOKIE_PREFIX + self._signed(f"name {host}")[:8]
+        return _COOKIE_PREFIX + _signer(self.token, "name").get_signature(host.encode(errors="replace")).decode()[:8]
 
     def cookie_value(self) -> str:
-        claim = f"{self.id}.{self.expires_at}"
-        return f"{claim}.{self._signed(f'session {claim}')}"
+        return _signer(self.token).sign(f"{self.id}.{self.expires_at}").decode()
 
-    def _signed(self, text: str) -> str:
-        return hmac.new(self.token.encode(), text.encode("utf-8", "replace"), "sha256").hexdigest()
+
+def _signer(token: str, purpose: str = "session") -> Signer:
+    return Signer(token, salt=purpose, key_derivation="hmac", digest_method=hashlib.sha256)
 
 
 class Sessions:
@@ -72,12 +75,10 @@ class Sessions:
         """The sessions that are rightly signed and have not expired."""
         tokens = [token for token, name in self._runtime.tokens.valid().items() if name in SIGNING_TOKENS]
         found = []
-        for value in (value for name, value in cookies.items() if name.startswith(_COOKIE_PREFIX)):
-            with suppress(ValueError):
-                session_id, expires_at, _ = value.split(".")
-                for session in (Session(session_id, int(expires_at), token) for token in tokens):
-                    if hmac.compare_digest(session.cookie_value().encode(), value.encode()):
-                        found.append(session)
+        for value, token in product((cookies[name] for name in cookies if name.startswith(_COOKIE_PREFIX)), tokens):
+            with suppress(BadSignature, ValueError):
+                session_id, expires_at = _signer(token).unsign(value).decode().split(".")
+                found.append(Session(session_id, int(expires_at), token))
         return [session for session in found if session.expires_at > self._clock()]
 
     def _exchange_sign_outs(self) -> None:

@@ -4,9 +4,8 @@ import hashlib
 import hmac
 import logging
 import time
-from pathlib import Path
 
-from tasktime.config import TOKENS, Options
+from tasktime.config import TOKENS, Options, tokens_in_file
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 
@@ -65,13 +64,4 @@ def _read(options: Options) -> dict[str, str]:
 def _lines(options: Options, name: str) -> list[str]:
     text, path = getattr(options, name), getattr(options, f"{name}_file")
     lines = [line for line in (text or "").splitlines() if line]
-    if path:
-        try:
-            in_file = Path(path).read_text("utf-8-sig").splitlines()
-        except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8"
-            raise InvalidInput(f"{name}_file", f"{path} cannot be read: {cause}") from None
-        if not any(map(str.strip, in_file)):
-            raise InvalidInput(f"{name}_file", f"{path} is empty; it must hold a token, or several on a line each")
-        lines += filter(None, map(str.strip, in_file))
-    return lines
+    return lines + (tokens_in_file(f"{name}_file", path) if path else [])

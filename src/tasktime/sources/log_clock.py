@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from tasktime.sources.recent import Recent
+from cachetools import FIFOCache
 
 _UPTIME = re.compile(r"(?<![\d.:])(\d{1,9})\.(\d\d)\.(\d{3})\.(\d{3}) ")
 _ISO = re.compile(r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:Z|[-+]\d\d:?\d\d)?")
@@ -27,7 +27,7 @@ class LogClock:
         self.has_dates = False
         self._origin = origin
         self._last: float | None = None
-        self._programs = Recent[Hashable, tuple[float, float]](1000)
+        self._programs = FIFOCache[Hashable, tuple[float, float]](1000)
         """When each began, and its last uptime."""
 
     def read(self, prefix: str, program: Hashable) -> float | None:

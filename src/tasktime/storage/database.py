@@ -1,6 +1,7 @@
 """Connections, transactions and migrations, alike on SQLite and PostgreSQL."""
 
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -35,9 +36,11 @@ _CUT_OFF_FROZEN = sa.text(
     "(SELECT pid FROM pg_locks WHERE relation = 'head'::regclass AND mode IN ('RowShareLock', 'RowExclusiveLock'))"
 )
 _LOCK_NOT_AVAILABLE = "55P03"
+_CLOCK_SLACK_SECONDS, _CORRECTED_TOGETHER = 5, 2000
 
 Cause = Literal["forget", "retention", "settings", "import", "late samples", "wrong clocks"]
 """Why the log must be learned again."""
+Purpose = Literal["read", "write", "migrate"]
 
 logger = logging.getLogger(__name__)
 
@@ -86,11 +89,12 @@ class Writing:
 class Database:
     """An open store. Whatever keeps the database from working raises `Unavailable`.
 
-    With `migrate` off, an older schema is left as it is, for the older replicas that may be using it. The log, the
-    snapshots and the settings can be used all the same, but not the queue.
+    Unless it is opened to `migrate`, an older schema is left as it is, for the older replicas that may be using it.
+    The log, the snapshots and the settings can be used all the same, but not the queue. Unless it is opened only to
+    `read`, entries that are dated in the future are corrected.
     """
 
-    def __init__(self, location: str, *, migrate: bool = True) -> None:
+    def __init__(self, location: str, purpose: Purpose = "migrate") -> None:
         self._url = _url(location)
         self.is_sqlite = self._url.get_backend_name() == "sqlite"
         self.name = (self._url.database or "") if self.is_sqlite else _without_secrets(self._url)
@@ -98,7 +102,9 @@ class Database:
         # SQLite's own wait for its lock polls and is unfair, so this process's writers queue here.
         self._turn = threading.Lock()
         try:
-            self.revision = self._open(migrate)
+            self.revision = self._open(migrate=purpose == "migrate")
+            if purpose != "read":
+                _correct_future_times(self)
         except BaseException as error:
             self.close()
             if isinstance(error, Unavailable) and "not a database" in str(error):
@@ -232,6 +238,32 @@ def exists(location: str) -> bool:
     """False only for a SQLite file that has yet to be made."""
     url = _url(location)
     return url.get_backend_name() != "sqlite" or Path(url.database or "").exists()
+
+
+def _correct_future_times(database: Database) -> None:
+    """Release 1.0 stored whatever time a client gave. An entry dated ahead gets the time of the next sound one.
+
+    `newest_finished_at` never passes the time of a receipt, so it shows them even if today's clock is wrong.
+    """
+    table, newest = schema.samples, sa.select(schema.head.c.newest_finished_at).scalar_subquery()
+    is_ahead = table.c.finished_at > newest + _CLOCK_SLACK_SECONDS
+    with database.reading() as connection:
+        ahead = sorted(connection.execute(sa.select(table.c.entry).where(is_ahead)).scalars())
+    next_sound = sa.select(table.c.entry, table.c.finished_at).where(table.c.entry > sa.bindparam("after"), ~is_ahead)
+    redate = table.update().where(table.c.entry == sa.bindparam("which"))
+    sound_entry, sound_time = 0.0, 0.0
+    for first in range(0, len(ahead), _CORRECTED_TOGETHER):
+        with database.writing() as writing:
+            changes = []
+            for entry in ahead[first : first + _CORRECTED_TOGETHER]:
+                if entry > sound_entry:
+                    found = writing.connection.execute(next_sound.order_by(table.c.entry).limit(1), {"after": entry})
+                    sound_entry, sound_time = found.first() or (math.inf, writing.head.newest_finished_at)
+                changes.append({"which": entry, "finished_at": sound_time})
+            writing.connection.execute(redate, changes)
+            writing.mark("wrong clocks")
+    if ahead:
+        logger.warning("%d samples were dated in the future, and now stand in the order of their receipt", len(ahead))
 
 
 def _switch_to_wal(connection: sa.Connection) -> None:

@@ -37,11 +37,6 @@ class Eta(NamedTuple):
     finishes_in_seconds: float | None = None
 
 
-class _Asked(NamedTuple):
-    at: float
-    head: Head
-
-
 class _Made(NamedTuple):
     plan: Plan
     at: float
@@ -66,21 +61,21 @@ class Planner:
     def _planned(self, tasks: list[TaskState], *, arriving: bool = False) -> list[Eta]:
         """The call that asks may have been committed already, so trouble here promises nothing and fails nothing."""
         try:
-            with self._queue.reading() as view:
-                asked = _Asked(view.now.wall, view.head)
+            with self._queue.reading() as asked:
+                pass  # only its moment and head are used, so its connection goes back at once
             plan = self._plan(asked)
-            tasks = [replace(task, created_at=asked.at) for task in tasks] if arriving else tasks
+            tasks = [replace(task, created_at=asked.now.wall) for task in tasks] if arriving else tasks
             return [_from_plan(plan, task, asked) for task in tasks]
         except Exception as error:
             if not isinstance(error, Unavailable):
                 logger.exception("The queue could not be planned")
             return [Eta()] * len(tasks)
 
-    def _plan(self, asked: _Asked) -> Plan:
+    def _plan(self, asked: QueueView) -> Plan:
         """No connection is held while it waits for another thread's plan, or the waiters would use them all up."""
         made = self._made
         # While one thread makes a long plan, the others answer from the last, unless that is long out of date.
-        may_go_on = made and made.tasks > SHORT_QUEUE and abs(asked.at - made.at) < 2 * KEPT_SECONDS
+        may_go_on = made and made.tasks > SHORT_QUEUE and abs(asked.now.wall - made.at) < 2 * KEPT_SECONDS
         if not _holds(made, asked) and self._making.acquire(blocking=not may_go_on):
             try:
                 if not _holds(made := self._made, asked):
@@ -101,8 +96,8 @@ class Planner:
         return _Made(plan, view.now.wall, view.head.last_task, len(queue) + len(running))
 
 
-def _holds(made: _Made | None, asked: _Asked) -> bool:
-    if made is None or abs(asked.at - made.at) >= KEPT_SECONDS:
+def _holds(made: _Made | None, asked: QueueView) -> bool:
+    if made is None or abs(asked.now.wall - made.at) >= KEPT_SECONDS:
         return False
     return made.tasks > SHORT_QUEUE or made.last_task >= asked.head.last_task
 
@@ -117,10 +112,10 @@ def _under_way(task: TaskState, now: Moment) -> Eta:
     return Eta(0.0, task.run.remaining_seconds(now) if task.status == "started" else 0.0)
 
 
-def _from_plan(plan: Plan, task: TaskState, asked: _Asked) -> Eta:
+def _from_plan(plan: Plan, task: TaskState, asked: QueueView) -> Eta:
     if (times := plan.times(task.order, _position(task, asked.head))) is None:
         return Eta()
-    wait = max(times.starts_at - asked.at, 0.0)
+    wait = max(times.starts_at - asked.now.wall, 0.0)
     return Eta(wait, wait + times.finishes_at - times.starts_at)
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from tasktime.sources.recent import Recent
+from cachetools import FIFOCache
+
 from tasktime.sources.rows import Document, Skip
 from tasktime.sources.table.cells import Locale
 from tasktime.sources.table.grid import MOST_COLUMNS
@@ -16,7 +17,7 @@ _HEADERS_KEPT = 256
 
 def rows(documents: Iterable[Document | Skip], options: TableOptions) -> Iterator[TableRow | Skip]:
     """Objects may differ in their keys, so each set of keys is a header of its own."""
-    headers, locale = Recent[tuple[str, ...], Header](_HEADERS_KEPT), Locale(options.decimal_mark or ".")
+    headers, locale = FIFOCache[tuple[str, ...], Header](_HEADERS_KEPT), Locale(options.decimal_mark or ".")
     for document in documents:
         if isinstance(document, Skip):
             yield document

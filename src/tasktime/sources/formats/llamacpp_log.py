@@ -5,11 +5,11 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cachetools import FIFOCache
 from msgspec import Struct
 
 from tasktime.domain.errors import InvalidInput
 from tasktime.sources.log_clock import LogClock
-from tasktime.sources.recent import Recent
 from tasktime.sources.rows import Item, Row, Skip
 from tasktime.sources.text import Text
 from tasktime.sources.tolerance import Tolerance
@@ -112,9 +112,9 @@ def _lines(text: Text, clock: LogClock) -> Iterator[_Line]:
 
 class _Log:
     def __init__(self) -> None:
-        self._servers = Recent[tuple[str, str], _Server](_KEPT)
-        self._as_released = Recent[str, _Server](_KEPT)
-        self._requests = Recent[tuple[str, str, str], _Request](10 * _KEPT)
+        self._servers = FIFOCache[tuple[str, str], _Server](_KEPT)
+        self._as_released = FIFOCache[str, _Server](_KEPT)
+        self._requests = FIFOCache[tuple[str, str, str], _Request](10 * _KEPT)
 
     def requests(self, lines: Iterator[_Line]) -> Iterator[_Ended | Skip]:
         for line in lines:
@@ -192,7 +192,7 @@ def _end(line: _Line, server: _Server, request: _Request, seconds: float, releas
 def _without_repeats(found: Iterator[_Ended | Skip]) -> Iterator[_Ended | Skip]:
     """With `--log-file`, a router's servers write their lines there too. Only the router's copy names the port."""
     held: dict[int, _Ended] = {}
-    routed = Recent[object, None](_KEPT)
+    routed = FIFOCache[object, None](_KEPT)
     for ended in found:
         if isinstance(ended, Skip):
             yield ended

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
+from cachetools import FIFOCache
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tasktime.sources.defaults import Defaults
-from tasktime.sources.recent import Recent
 from tasktime.sources.rows import Item, Row, Skip
 from tasktime.sources.spans.span import OWN_ATTRIBUTES, Span, model_call
 
@@ -35,7 +35,7 @@ class SpanTree:
     """
 
     def __init__(self) -> None:
-        self._nodes = Recent[str, _Node](SPANS_KEPT)
+        self._nodes = FIFOCache[str, _Node](SPANS_KEPT)
         self._waiting: dict[str, Row] = {}
 
     def take(self, spans: Iterable[Span | Skip], defaults: Defaults | None = None) -> list[Item]:

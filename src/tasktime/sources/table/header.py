@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
+from cachetools import FIFOCache
 from msgspec import Struct
 
 from tasktime.codec.vocabulary import SAMPLE_FIELDS, WORKLOAD_FIELDS
 from tasktime.domain.conditions import LEAST_LOAD_SECONDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.workload import FIELDS
-from tasktime.sources.recent import Recent
 from tasktime.sources.row_ids import was_read
 from tasktime.sources.rows import FAILED, Item, Row, Skip
 from tasktime.sources.table import cells
@@ -49,7 +49,7 @@ class Header:
         self._exported = POSITION in self.columns
         end = self.columns.get("finished_at")
         self._end_gives_start = bool(end and not self._exported and not plain(end.title).startswith(ANY_MOMENT))
-        self._likeliest = Recent[tuple[str, ...], str](_SHAPES_KEPT)
+        self._likeliest = FIFOCache[tuple[str, ...], str](_SHAPES_KEPT)
         self._reader = CellReader(locale, exported=self._exported)
 
         found = list(self.columns.values())
