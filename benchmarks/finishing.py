@@ -9,8 +9,9 @@ from statistics import fmean, geometric_mean
 
 from benchmarks.tables import Target, show, show_targets
 from benchmarks.traces import load
-from tasktime.scheduling import transitions
-from tasktime.scheduling.task import Capability, Offer, Order
+from tasktime.domain.order import Capability, Order
+from tasktime.queue import transitions
+from tasktime.queue.task import Offer
 from tasktime.storage.database import Database
 from tasktime.storage.planner import Planner
 from tasktime.storage.queue import TaskQueue

@@ -9,10 +9,11 @@ from functools import partial
 from benchmarks.tables import Target, show_targets
 from benchmarks.workloads import best_of, seconds_of
 from tasktime import Gpu, LlmWorkload, Model
+from tasktime.domain.order import Capability, Order
 from tasktime.estimation.engine import Engine
-from tasktime.scheduling import transitions
-from tasktime.scheduling.runs import priced
-from tasktime.scheduling.task import Capability, Moment, Offer, Order
+from tasktime.queue import transitions
+from tasktime.queue.runs import priced
+from tasktime.queue.task import Moment, Offer
 from tasktime.settings import Settings
 from tasktime.storage import schema
 from tasktime.storage.database import Database

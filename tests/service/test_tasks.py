@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from PIL import Image
 
-from tasktime.scheduling.uploads import Upload
+from tasktime.queue.uploads import Upload
 from tests.support.environment import eventually
 from tests.support.server import GPU, JOB, SAMPLE
 

@@ -13,8 +13,8 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.workload import Workload
-from tasktime.scheduling.task import Status
-from tasktime.scheduling.transitions import Validation
+from tasktime.queue.task import Status
+from tasktime.queue.transitions import Validation
 
 
 def create_task(

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from tasktime.codec.flat import gpu_fields, model_fields, read_model, require_gpu, workload_fields
 from tasktime.domain.answers import Basis, Quote, RecordSummary
-from tasktime.scheduling.task import Attempt, Moment, Status, TaskState
+from tasktime.queue.task import Attempt, Moment, Status, TaskState
 from tasktime.task_types.builtin import BUILT_IN
 from tasktime.task_types.definition import Definition
 from tasktime.task_types.terms import product_text

@@ -9,11 +9,12 @@ from tasktime.codec.vocabulary import CONDITION_FIELDS, FEE, GPU_FIELDS, JOB_FIE
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Model, model_for
+from tasktime.domain.order import Capability, Order
 from tasktime.domain.sample import STORED_VRAM_BITS
 from tasktime.domain.workload import LlmWorkload
-from tasktime.scheduling.task import Capability, Offer, Order
-from tasktime.scheduling.transitions import Completion
-from tasktime.scheduling.uploads import read_score
+from tasktime.queue.task import Offer
+from tasktime.queue.transitions import Completion
+from tasktime.queue.uploads import read_score
 from tasktime.task_types.registry import TaskTypes
 
 MOST_MODELS, MOST_ATTEMPTS = 1000, 100

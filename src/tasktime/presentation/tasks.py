@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tasktime.presentation.paging import Pager
-from tasktime.scheduling.task import Moment, Status, TaskState
+from tasktime.queue.task import Moment, Status, TaskState
 
 _OVERDUE_TIMES = 2
 _GRACE_SECONDS = 1.0

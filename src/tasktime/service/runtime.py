@@ -13,7 +13,7 @@ from tasktime.config import Config
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
-from tasktime.scheduling.task import Moment, TaskState
+from tasktime.queue.task import Moment, TaskState
 from tasktime.service.pacing import Pacing
 from tasktime.service.replays import Replays
 from tasktime.service.tokens import Tokens

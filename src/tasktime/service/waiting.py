@@ -14,7 +14,8 @@ from typing import Any
 from litestar.concurrency import sync_to_thread
 
 from tasktime.domain.errors import Unavailable
-from tasktime.scheduling.task import Demand, Moment, Offer, TaskState
+from tasktime.domain.order import Demand
+from tasktime.queue.task import Moment, Offer, TaskState
 from tasktime.storage.queue import TaskQueue
 
 LONGEST_WAIT_SECONDS = 60

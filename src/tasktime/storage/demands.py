@@ -10,7 +10,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sa
 
-from tasktime.scheduling.task import Capability, Demand
+from tasktime.domain.order import Capability, Demand
 from tasktime.storage.schema import demands as table
 
 Turn = tuple[str, int]

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from tasktime.domain.conditions import Conditions, must_load
 from tasktime.domain.errors import Unavailable
 from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.order import Capability, Order
 from tasktime.domain.question import Question
 from tasktime.domain.workload import Workload
 from tasktime.estimation.engine import Engine
-from tasktime.scheduling.ordering import place_of
-from tasktime.scheduling.plan import Duration, Lane, Plan, Position, Queued
-from tasktime.scheduling.task import TERMINAL, Capability, Moment, Order, TaskState
+from tasktime.fleet.plan import Duration, Lane, Plan, Position, Queued
+from tasktime.queue.ordering import place_of
+from tasktime.queue.task import TERMINAL, Moment, TaskState
 from tasktime.storage.database import Head
 from tasktime.storage.queue import QueueView, TaskQueue
 from tasktime.storage.stored_settings import stored_settings

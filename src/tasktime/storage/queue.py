@@ -9,10 +9,11 @@ import sqlalchemy as sa
 from sqlalchemy import exc
 
 from tasktime.domain.errors import Conflict, InvalidInput, NotFound
+from tasktime.domain.order import Order
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
-from tasktime.scheduling import runs, transitions
-from tasktime.scheduling.task import Moment, Offer, Order, TaskState
+from tasktime.queue import runs, transitions
+from tasktime.queue.task import Moment, Offer, TaskState
 from tasktime.storage import log, schema
 from tasktime.storage.database import Database, Head
 from tasktime.storage.stored_settings import check_defined

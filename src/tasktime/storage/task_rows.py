@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from tasktime.codec.flat import workload_fields
 from tasktime.domain.errors import Conflict
 from tasktime.domain.workload import Workload
-from tasktime.scheduling.ordering import place_of, priority_of, rank_of
-from tasktime.scheduling.task import Offer, Status, TaskState
+from tasktime.queue.ordering import place_of, priority_of, rank_of
+from tasktime.queue.task import Offer, Status, TaskState
 from tasktime.storage.demands import Demands, Turn, key_of
 from tasktime.storage.schema import task_outcomes
 from tasktime.storage.schema import tasks as table

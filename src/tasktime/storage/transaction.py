@@ -6,12 +6,13 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from tasktime.domain.errors import InvalidInput, NotFound, Unavailable
+from tasktime.domain.order import Capability
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
-from tasktime.scheduling import runs, transitions
-from tasktime.scheduling.ordering import is_kept_from
-from tasktime.scheduling.task import TERMINAL, Capability, Moment, Offer, TaskRun, TaskState
-from tasktime.scheduling.transitions import Step
+from tasktime.queue import runs, transitions
+from tasktime.queue.ordering import is_kept_from
+from tasktime.queue.task import TERMINAL, Moment, Offer, TaskRun, TaskState
+from tasktime.queue.transitions import Step
 from tasktime.storage.database import Writing
 from tasktime.storage.demands import Turn, key_of
 from tasktime.storage.stored_settings import stored_settings

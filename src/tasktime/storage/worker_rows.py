@@ -4,8 +4,8 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct, field
 
+from tasktime.domain.order import Capability
 from tasktime.fleet.traffic import Activity
-from tasktime.scheduling.task import Capability
 from tasktime.storage.schema import workers as table
 
 LATELY_SECONDS = 60.0

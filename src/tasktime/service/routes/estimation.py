@@ -10,10 +10,10 @@ from tasktime.codec.vocabulary import FEE, JOB_FIELDS, SAMPLE_FIELDS, WORKER, Fi
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, WorkerSummary
 from tasktime.domain.errors import InvalidInput
+from tasktime.domain.order import Order
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import with_output
-from tasktime.scheduling.runs import priced
-from tasktime.scheduling.task import Order
+from tasktime.queue.runs import priced
 from tasktime.service.access import Access
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.requests import (

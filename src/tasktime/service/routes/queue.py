@@ -13,7 +13,7 @@ from tasktime.codec.flat import read_time
 from tasktime.codec.vocabulary import Field
 from tasktime.domain import checks
 from tasktime.domain.errors import NotFound, Unavailable
-from tasktime.scheduling.task import Status
+from tasktime.queue.task import Status
 from tasktime.service.access import Access
 from tasktime.service.front import QUEUE_SUMMARY_PATH
 from tasktime.service.replies import AnyRequest, Success

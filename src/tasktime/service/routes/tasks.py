@@ -24,9 +24,9 @@ from tasktime.codec.tasks import (
 from tasktime.codec.vocabulary import EXECUTION_DTYPE, Field, Fields
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
-from tasktime.scheduling import transitions
-from tasktime.scheduling.task import Moment, Offer, TaskState
-from tasktime.scheduling.uploads import Upload, read_score
+from tasktime.queue import transitions
+from tasktime.queue.task import Moment, Offer, TaskState
+from tasktime.queue.uploads import Upload, read_score
 from tasktime.service.access import Access
 from tasktime.service.replies import AnyRequest, Success
 from tasktime.service.requests import (

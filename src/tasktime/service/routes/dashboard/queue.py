@@ -12,7 +12,7 @@ from tasktime.domain.errors import NotFound, Unavailable
 from tasktime.presentation.links import link
 from tasktime.presentation.paging import Pager
 from tasktime.presentation.tasks import ENDINGS, STAGES, Listing, Stage, TaskView
-from tasktime.scheduling.task import Moment, TaskState
+from tasktime.queue.task import Moment, TaskState
 from tasktime.service.replies import AnyRequest
 from tasktime.service.requests import read_choice, read_query, runtime_of
 from tasktime.service.routes.dashboard.pages import page, pager_of, query_of, view

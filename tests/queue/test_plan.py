@@ -4,7 +4,7 @@ import pytest
 
 from tasktime import Gpu
 from tasktime.storage import planner
-from tests.scheduling.harness import GPU, IMAGE
+from tests.queue.harness import GPU, IMAGE
 
 FAST = Gpu("H100", 80)
 

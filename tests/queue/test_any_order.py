@@ -11,8 +11,8 @@ from tasktime import InvalidInput, SdWorkload, Settings
 from tasktime.domain.errors import Conflict
 from tasktime.domain.workload import output_of
 from tasktime.estimation.engine import Engine
-from tasktime.scheduling.task import TERMINAL
-from tests.scheduling.harness import JOB, Fleet
+from tasktime.queue.task import TERMINAL
+from tests.queue.harness import JOB, Fleet
 
 IDS = ["a", "b", "c"]
 ids = st.sampled_from(IDS)

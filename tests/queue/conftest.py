@@ -1,6 +1,6 @@
 import pytest
 
-from tests.scheduling.harness import Fleet
+from tests.queue.harness import Fleet
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tasktime.scheduling.task import Capability, Order
+from tasktime.domain.order import Capability, Order
 
 Position = tuple[str, float]
 """A task's place in the order, and then its age."""

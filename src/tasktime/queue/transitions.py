@@ -21,8 +21,8 @@ from tasktime.domain.errors import Conflict, InvalidInput
 from tasktime.domain.identity import as_executed
 from tasktime.domain.sample import Outcome, Sample
 from tasktime.domain.workload import LlmWorkload, with_output
-from tasktime.scheduling.task import TERMINAL, Moment, Offer, Status, TaskRun, TaskState
-from tasktime.scheduling.uploads import Upload
+from tasktime.queue.task import TERMINAL, Moment, Offer, Status, TaskRun, TaskState
+from tasktime.queue.uploads import Upload
 from tasktime.settings import Settings
 
 Validation = Literal["valid", "duplicate", "invalid"]

@@ -6,8 +6,8 @@ import sqlalchemy as sa
 from tasktime import Gpu, InvalidInput, Model, SdWorkload, VideoWorkload
 from tasktime.domain.errors import Conflict, NotFound
 from tasktime.domain.workload import with_output
-from tasktime.scheduling.task import Moment
-from tests.scheduling.harness import GPU, JOB, MODEL
+from tasktime.queue.task import Moment
+from tests.queue.harness import GPU, JOB, MODEL
 from tests.support.engines import facade
 
 

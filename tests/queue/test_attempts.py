@@ -8,7 +8,7 @@ from tasktime.estimation.engine import Engine
 from tasktime.storage.stored_settings import adopt
 from tasktime.storage.task_rows import TaskFilter
 from tasktime.storage.transaction import MOST_PASSED_OVER
-from tests.scheduling.harness import IMAGE
+from tests.queue.harness import IMAGE
 
 
 def outcomes(task):

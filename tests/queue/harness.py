@@ -4,13 +4,14 @@ import hashlib
 import json
 
 from tasktime import Gpu, LlmWorkload, Model, Settings
+from tasktime.domain.order import Capability, Order
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import SdWorkload
 from tasktime.estimation.engine import Engine
-from tasktime.scheduling import transitions
-from tasktime.scheduling.task import Capability, Offer, Order
-from tasktime.scheduling.transitions import Completion
-from tasktime.scheduling.uploads import Upload
+from tasktime.queue import transitions
+from tasktime.queue.task import Offer
+from tasktime.queue.transitions import Completion
+from tasktime.queue.uploads import Upload
 from tasktime.storage import log
 from tasktime.storage.database import Database
 from tasktime.storage.planner import Planner

@@ -4,7 +4,7 @@ import pytest
 
 from tasktime import Conditions, LlmWorkload
 from tasktime.domain.sample import Sample
-from tests.scheduling.harness import GPU, JOB, MODEL
+from tests.queue.harness import GPU, JOB, MODEL
 
 ALONE_SECONDS, BURST = 10, 36
 

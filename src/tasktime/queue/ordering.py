@@ -2,7 +2,7 @@
 
 import math
 
-from tasktime.scheduling.task import TaskState
+from tasktime.queue.task import TaskState
 
 # Priorities reach 2^256, beyond any SQL integer. As fixed-width digits counted down from the top, they sort exactly.
 _DIGITS = 78

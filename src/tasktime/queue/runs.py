@@ -3,10 +3,11 @@
 from msgspec.structs import replace
 
 from tasktime.domain.conditions import must_load
+from tasktime.domain.order import Order
 from tasktime.domain.question import Question
 from tasktime.estimation.engine import QUOTED, Engine
 from tasktime.fleet.traffic import Activity
-from tasktime.scheduling.task import Moment, Offer, Order, TaskRun, TaskState
+from tasktime.queue.task import Moment, Offer, TaskRun, TaskState
 
 
 def priced(engine: Engine, order: Order) -> TaskState:
