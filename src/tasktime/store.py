@@ -13,11 +13,9 @@ from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
 from tasktime.estimator import Verbs
 from tasktime.settings import Settings
-from tasktime.sources.options import how_to_read
-from tasktime.sources.timings import Source, Timings
+from tasktime.sources.timings import Source, Timings, how_to_read
 from tasktime.storage import log, stored_settings
 from tasktime.storage.database import Database
-from tasktime.storage.importing import add_history
 from tasktime.storage.replica import Replica
 
 
@@ -88,7 +86,7 @@ class Store(Verbs):
         with closing(Timings([timings], how, {}, engine.task_types)) as read:
             engine.check_room(read.representatives)
             self._database.migrate()
-            added = sum(new for _, new in add_history(self._database, read.spool.samples()))
+            added = sum(new for _, new in log.add_history(self._database, read.spool.samples()))
             rows, skipped = read.spool.rows, read.spool.skipped
         return Imported(added, rows - added, sum(s.rows for s in skipped), list(map(str, skipped)), list(read.notes))
 

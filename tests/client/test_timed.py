@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from tasktime import Conditions, Gpu, LlmWorkload, Model, SdWorkload, Workload
-from tasktime.client import AsyncClient, Client, stopwatch, timer
+from tasktime.client import AsyncClient, Client, fail_open, stopwatch
 from tasktime.client.stopwatch import Stopwatch
 from tasktime.codec.flat import read_time
 from tasktime.domain.question import Question
@@ -94,7 +94,7 @@ def test_a_forked_child_does_not_count_its_parents_calls(gateway, worker):
 
 
 def test_with_the_service_away_it_falls_back_and_reports_later(connect, gateway, worker, monkeypatch):
-    monkeypatch.setattr(timer, "REST_SECONDS", 0)
+    monkeypatch.setattr(fail_open, "REST_SECONDS", 0)
     monkeypatch.setattr("tasktime.client.reporter._RETRY_SECONDS", 0.05)
     client, runs = connect(gateway.url, max_timeout_seconds=5000), []
     for tokens, in_flight in [(50, 2), (50, 2), (10, 1), (51, 2), (50, 3)]:
@@ -111,7 +111,7 @@ def test_with_the_service_away_it_falls_back_and_reports_later(connect, gateway,
 
 def test_a_service_that_trickles_holds_one_job_briefly_and_is_then_left_alone(connect, worker, monkeypatch):
     """Each byte comes well within a socket's timeout."""
-    monkeypatch.setattr(timer, "QUICK_SECONDS", 0.3)
+    monkeypatch.setattr(fail_open, "QUICK_SECONDS", 0.3)
     done, callers = threading.Event(), []
 
     def trickle():
@@ -152,7 +152,7 @@ def test_an_answer_that_a_busy_event_loop_missed_does_not_count_as_an_absent_ser
     async def stalled_once():
         async with AsyncClient(gateway.url) as client:
             assert await deadline(client)
-            asyncio.get_running_loop().call_soon(time.sleep, timer.QUICK_SECONDS + 0.05)
+            asyncio.get_running_loop().call_soon(time.sleep, fail_open.QUICK_SECONDS + 0.05)
             assert await deadline(client) is None
             assert await deadline(client)
 

@@ -15,7 +15,7 @@ from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
 from tasktime.storage import forgetting, log, schema, stored_settings
 from tasktime.storage.database import Database
-from tasktime.storage.importing import add_history
+from tasktime.storage.log import add_history
 from tasktime.storage.replica import Replica, caught_up, learned
 from tests.estimation.world import GPU, MODEL, llm, true_seconds
 from tests.support.engines import facade

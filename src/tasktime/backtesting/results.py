@@ -13,8 +13,7 @@ from tasktime.backtesting.replay import RecordScores
 from tasktime.backtesting.scores import Effect, Scores
 from tasktime.domain import checks
 from tasktime.settings import POLICIES, Settings, task_types_of
-from tasktime.sources.options import how_to_read
-from tasktime.sources.timings import Source, Timings
+from tasktime.sources.timings import Source, Timings, how_to_read
 
 
 class BacktestResult(Scores, frozen=True, kw_only=True):

@@ -12,7 +12,7 @@ from tasktime.settings import Settings
 from tasktime.storage import replica, schema, stored_settings
 from tasktime.storage.database import Database, Purpose, exists
 from tasktime.storage.forgetting import Selection
-from tasktime.storage.importing import add_history
+from tasktime.storage.log import add_history
 
 
 @contextmanager

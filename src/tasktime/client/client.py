@@ -1,20 +1,57 @@
 """`Client` and `AsyncClient`. The verbs are written once, elsewhere; these only send them."""
 
+import functools
+import inspect
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import Self
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
 from tasktime.client import estimator_verbs, task_verbs
 from tasktime.client.address import Address
-from tasktime.client.methods import awaited, blocking
+from tasktime.client.call import Call
+from tasktime.client.fail_open import FailOpenClient
 from tasktime.client.stopwatch import TimedRun
 from tasktime.client.timed import timed_async_block, timed_block
-from tasktime.client.timer import Timer
 from tasktime.client.transport import AsyncTransport, Transport
 from tasktime.domain import checks
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.workload import Workload
 from tasktime.settings import Settings
+
+P = ParamSpec("P")
+T = TypeVar("T")
+F = TypeVar("F")
+
+
+def blocking(verb: Callable[P, Call[T]]) -> Callable[Concatenate[Any, P], T]:
+    """Make a verb, which only builds a call, into a method that sends it."""
+
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        answer: T = self._transport.send(verb(*args, **kwargs))
+        return answer
+
+    return _described_as(verb, method)
+
+
+def awaited(verb: Callable[P, Call[T]]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    async def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        answer: T = await self._transport.send(verb(*args, **kwargs))
+        return answer
+
+    return _described_as(verb, method)
+
+
+def _described_as(verb: Callable[..., object], method: F) -> F:
+    """Give the method the verb's name, docstring and signature, for `help` and `inspect`."""
+    signature = inspect.signature(verb)
+    parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD), *signature.parameters.values()]
+    (answer,) = get_args(signature.return_annotation)
+    described: Any = method
+    functools.update_wrapper(described, verb)
+    described.__signature__ = signature.replace(parameters=parameters, return_annotation=answer)
+    described.__annotations__ = verb.__annotations__ | {"return": answer}
+    return method
 
 
 class _Client:
@@ -28,7 +65,7 @@ class _Client:
         max_timeout_seconds: float = Settings().max_timeout_seconds,
     ) -> None:
         address = Address.of(url, token)
-        self._timer = Timer(address, checks.number("max_timeout_seconds", max_timeout_seconds))
+        self._service = FailOpenClient(address, checks.number("max_timeout_seconds", max_timeout_seconds))
         timeout_seconds = checks.number("request_timeout_seconds", request_timeout_seconds)
         self._connect(address, timeout_seconds, checks.count("retries", retries))
 
@@ -92,11 +129,11 @@ class Client(_Client):
         timeout, any other as nothing, and all pass on. With the service down, the timeout is the last known one
         for a job at least as hard, else `max_timeout_seconds`, and the timing is sent later.
         """
-        return timed_block(self._timer, model, workload, gpu, worker, conditions)
+        return timed_block(self._service, model, workload, gpu, worker, conditions)
 
     def close(self) -> None:
         """Try once more to send the timings that are waiting, and close the connections."""
-        self._timer.close()
+        self._service.close()
         self._transport.close()
 
     def __enter__(self) -> Self:
@@ -153,11 +190,11 @@ class AsyncClient(_Client):
         With `enforce`, the block is cancelled at its deadline and raises `TimeoutError`. Before that, the service
         is asked again with the load that the call has met, and the deadline moves if the answer is later.
         """
-        return timed_async_block(self._timer, model, workload, gpu, worker, conditions, enforce)
+        return timed_async_block(self._service, model, workload, gpu, worker, conditions, enforce)
 
     async def close(self) -> None:
         """Try once more to send the timings that are waiting, and close the connections."""
-        await self._timer.close_async()
+        await self._service.close_async()
         await self._transport.close()
 
     async def __aenter__(self) -> Self:

@@ -9,8 +9,7 @@ from msgspec import to_builtins
 
 from tasktime.client.call import Call
 from tasktime.codec.answers import QuoteData, Receipt, RecordData, TaskTypeData
-from tasktime.codec.flat import gpu_fields, job_fields, model_fields
-from tasktime.codec.placements import candidate_fields
+from tasktime.codec.flat import candidate_fields, gpu_fields, job_fields, model_fields
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, Placement, Quote, RecordSummary, WorkerSummary
 from tasktime.domain.candidate import Candidate

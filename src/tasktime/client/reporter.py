@@ -36,22 +36,22 @@ class Reporter:
         self._transport = Transport(address, _ATTEMPT_SECONDS)
         self._process: int | None = None
         self._waiting = deque[Sample](maxlen=SAMPLES_KEPT)
-        self._news, self._sending = threading.Event(), threading.Lock()
+        self._wake, self._sending = threading.Event(), threading.Lock()
         self._closed = False
 
     def add(self, sample: Sample) -> None:
         if self._process != os.getpid():  # first use, or a forked child, which has no threads
-            self._process, self._news, self._sending = os.getpid(), threading.Event(), threading.Lock()
+            self._process, self._wake, self._sending = os.getpid(), threading.Event(), threading.Lock()
             threading.Thread(target=self._run, name="tasktime-reporter", daemon=True).start()
             atexit.register(self.close)
         self._waiting.append(sample)
-        self._news.set()
+        self._wake.set()
 
     def close(self) -> None:
         """Try once more to send what is waiting."""
         if not self._closed:
             self._closed = True
-            self._news.set()
+            self._wake.set()
             atexit.unregister(self.close)
             with suppress(NotNow):
                 self._drain()
@@ -59,8 +59,8 @@ class Reporter:
 
     def _run(self) -> None:
         warned = False
-        while self._news.wait() and not self._closed:
-            self._news.clear()
+        while self._wake.wait() and not self._closed:
+            self._wake.clear()
             try:
                 self._drain()
                 warned = False
@@ -69,7 +69,7 @@ class Reporter:
                     logger.warning("Timings are kept and will be sent later: %s", error)
                 warned = True
                 time.sleep(min(max(_RETRY_SECONDS, error.retry_after_seconds), LONGEST_RETRY_AFTER_SECONDS))
-                self._news.set()
+                self._wake.set()
 
     def _drain(self) -> None:
         with self._sending:

@@ -1,12 +1,12 @@
-"""The verbs of the task queue."""
+"""The verbs of the task queue, and their answers, with fees and priorities as whole numbers."""
 
 import uuid
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
-from tasktime.client.answers import QueueSummary, Task
 from tasktime.client.call import Call
+from tasktime.codec.answers import QueueFields, TaskFields
 from tasktime.codec.flat import gpu_fields, job_fields
 from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput
@@ -15,6 +15,14 @@ from tasktime.domain.question import Question
 from tasktime.domain.workload import Workload
 from tasktime.queue.task import Status
 from tasktime.queue.transitions import Validation
+
+
+class Task(TaskFields[int], frozen=True, kw_only=True):
+    """A task in the queue. Times are Unix seconds."""
+
+
+class QueueSummary(QueueFields[int], frozen=True):
+    """The queue's length, and its priorities in gwei (units of 10⁹)."""
 
 
 def create_task(

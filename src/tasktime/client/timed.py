@@ -5,8 +5,8 @@ import logging
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 
+from tasktime.client.fail_open import REST_SECONDS, FailOpenClient
 from tasktime.client.stopwatch import Stopwatch, TimedRun, is_timeout
-from tasktime.client.timer import REST_SECONDS, Timer
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, checked_model
@@ -19,30 +19,35 @@ logger = logging.getLogger("tasktime.client")
 
 @contextmanager
 def timed_block(
-    timer: Timer, model: Model, workload: Workload, gpu: Gpu, worker: str | None, conditions: Conditions | None
+    service: FailOpenClient,
+    model: Model,
+    workload: Workload,
+    gpu: Gpu,
+    worker: str | None,
+    conditions: Conditions | None,
 ) -> Iterator[TimedRun]:
     stopwatch = _started(model, workload, gpu, worker, conditions)
     if stopwatch is None:
-        yield TimedRun(timer.max_timeout_seconds, None)
+        yield TimedRun(service.max_timeout_seconds, None)
         return
     try:
-        run = timer.grant(stopwatch.question)
+        run = service.grant(stopwatch.question)
         stopwatch.told(run)
         try:
             yield run
         except BaseException as error:
             if is_timeout(error) and (sample := _sample_of(stopwatch, timed_out=True)):
-                timer.report(sample)
+                service.report(sample)
             raise
         if sample := _sample_of(stopwatch, timed_out=False):
-            timer.report(sample)
+            service.report(sample)
     finally:
         stopwatch.stop()
 
 
 @asynccontextmanager
 async def timed_async_block(
-    timer: Timer,
+    service: FailOpenClient,
     model: Model,
     workload: Workload,
     gpu: Gpu,
@@ -52,21 +57,21 @@ async def timed_async_block(
 ) -> AsyncIterator[TimedRun]:
     stopwatch = _started(model, workload, gpu, worker, conditions)
     if stopwatch is None:
-        async with asyncio.timeout(timer.max_timeout_seconds if enforce else None):
-            yield TimedRun(timer.max_timeout_seconds, None)
+        async with asyncio.timeout(service.max_timeout_seconds if enforce else None):
+            yield TimedRun(service.max_timeout_seconds, None)
         return
     try:
-        run = await timer.grant_async(stopwatch.question)
+        run = await service.grant_async(stopwatch.question)
         stopwatch.told(run)
         try:
-            async with _moving_deadline(timer, stopwatch, run) if enforce else nullcontext():
+            async with _moving_deadline(service, stopwatch, run) if enforce else nullcontext():
                 yield run
         except BaseException as error:
             if is_timeout(error) and (sample := _sample_of(stopwatch, timed_out=True)):
-                await timer.report_async(sample)
+                await service.report_async(sample)
             raise
         if sample := _sample_of(stopwatch, timed_out=False):
-            await timer.report_async(sample)
+            await service.report_async(sample)
     finally:
         stopwatch.stop()
 
@@ -81,14 +86,14 @@ def _sample_of(stopwatch: Stopwatch, *, timed_out: bool) -> Sample | None:
 
 
 @asynccontextmanager
-async def _moving_deadline(timer: Timer, stopwatch: Stopwatch, run: TimedRun) -> AsyncIterator[None]:
+async def _moving_deadline(service: FailOpenClient, stopwatch: Stopwatch, run: TimedRun) -> AsyncIterator[None]:
     """Cancel the block once its time is up and the load that it has met earns it no more."""
 
     async def watch(limit: asyncio.Timeout) -> None:
         while (left := run.timeout_seconds - stopwatch.seconds) > 0:
             await asyncio.sleep(left)
             stopwatch.catch_up()
-            fresh = await timer.grant_async(stopwatch.question)
+            fresh = await service.grant_async(stopwatch.question)
             if fresh.deadline is None:  # the fallback may be hours, and the service may be back in seconds
                 fresh.timeout_seconds = min(fresh.timeout_seconds, stopwatch.seconds + REST_SECONDS)
             if fresh.timeout_seconds > run.timeout_seconds:

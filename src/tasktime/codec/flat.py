@@ -1,4 +1,4 @@
-"""The flat codec: models, workloads, questions and samples to and from the vocabulary's fields."""
+"""The flat codec: models, workloads, questions, samples and candidates to and from the vocabulary's fields."""
 
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -8,6 +8,7 @@ from msgspec import to_builtins
 
 from tasktime.codec.vocabulary import CONDITION_FIELDS, OUTCOME_FIELDS, STATUSES, Fields
 from tasktime.domain import checks
+from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import UNKNOWN, Conditions, separated
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, as_executed, checked_gpu, checked_model
@@ -166,3 +167,16 @@ def sample_fields(sample: Sample) -> dict[str, Any]:
         "sample_id": sample.sample_id,
         "source": sample.source,
     }
+
+
+def read_candidate(fields: Fields) -> Candidate:
+    wait = fields.get("free_in_seconds")
+    worker = checks.name("worker", fields.get("worker"))
+    return Candidate(worker, require_gpu(fields), read_conditions(fields), 0 if wait is None else wait)
+
+
+def candidate_fields(candidate: Candidate) -> dict[str, Any]:
+    if not isinstance(candidate, Candidate):
+        raise InvalidInput("candidates", "must be a list of Candidates")
+    where = {"worker": candidate.worker, **gpu_fields(candidate.gpu), "free_in_seconds": candidate.free_in_seconds}
+    return {**where, **to_builtins(candidate.conditions)}

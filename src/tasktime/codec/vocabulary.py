@@ -81,6 +81,15 @@ SAMPLE_FIELDS = {
     "sample_id": Field("text", "A sample with an id that was seen before is not counted again"),
     "source": Field("text", "A label by which samples can be forgotten"),
 }
+CANDIDATE_FIELDS = {
+    "worker": WORKER,
+    **GPU_FIELDS,
+    "free_in_seconds": Field("size", "How long the job would wait before it could start there"),
+    **CONDITION_FIELDS,
+}
+PLACED_JOB_FIELDS = {name: field for name, field in JOB_FIELDS.items() if name not in GPU_FIELDS}
+CANDIDATES = Field("objects", "The workers that could run it", members=CANDIDATE_FIELDS)
+JOBS = Field("objects", "The jobs, in the order in which they are to be given out", members=PLACED_JOB_FIELDS)
 
 
 def for_task_types(fields: Mapping[str, Field], task_types: TaskTypes) -> Mapping[str, Field]:

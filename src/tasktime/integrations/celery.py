@@ -16,13 +16,13 @@ import msgspec
 from msgspec.structs import replace
 
 from tasktime.client.address import Address
+from tasktime.client.fail_open import FailOpenClient
 from tasktime.client.stopwatch import Stopwatch, TimedRun, combined, is_timeout, preview
-from tasktime.client.timer import Timer
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, checked_gpu
 from tasktime.domain.question import Question
 from tasktime.domain.workload import Workload
-from tasktime.integrations.complaints import Complaints
+from tasktime.integrations.warning_log import WarningLog
 from tasktime.settings import Settings
 
 try:
@@ -37,7 +37,7 @@ __all__ = ["TimedTask"]
 
 _RUN_HEADER, _NOTES_HEADER = "tasktime_run", "tasktime_notes"
 
-_complaints = Complaints()
+_warnings = WarningLog()
 
 
 class TimedTask(Task):  # type: ignore[misc]
@@ -85,7 +85,7 @@ class TimedTask(Task):  # type: ignore[misc]
             return super().__call__(*args, **kwargs)
         result = self.run(*args, **kwargs)  # Celery has set the request up, and its own `__call__` would hide it
         if self.request.get("timed_run") and (notes := self.request.get(_NOTES_HEADER)):
-            with _complaints.forgiving("What the task set on its run was lost"):
+            with _warnings.catching("What the task set on its run was lost"):
                 Path(notes).write_bytes(msgspec.json.encode(self.timed_run, enc_hook=lambda number: number.item()))
         return result
 
@@ -130,11 +130,11 @@ class TimedRequest(Request):  # type: ignore[misc]
         super().on_failure(exc_info, *args, **kwargs)
 
     def _execute_with_limits(self, pool: Any, **kwargs: Any) -> Any:
-        with _complaints.forgiving(f"{self.name} goes on, but is not timed"):
+        with _warnings.catching(f"{self.name} goes on, but is not timed"):
             task = self.task
             model, workload = task.job(*self.args, **self.kwargs)
             question = Question(model, workload, checked_gpu(task.gpu), None, task.worker or self.hostname)
-            run = _timer(task.max_timeout_seconds).grant(_as_expected(question, pool.num_processes))
+            run = _service(task.max_timeout_seconds).grant(_as_expected(question, pool.num_processes))
             self.time_limits = self._limits(run.timeout_seconds)
             self.request_dict[_RUN_HEADER] = msgspec.json.encode(run).decode()
             self.request_dict[_NOTES_HEADER] = str(self._notes)
@@ -166,13 +166,13 @@ class TimedRequest(Request):  # type: ignore[misc]
     def _end(self, *, timed_out: bool, seconds: float | None = None) -> None:
         """Only a run's first end counts."""
         stopwatch, self._stopwatch = self._stopwatch, None
-        with _complaints.forgiving(f"The timing of {self.name} was not reported"):
+        with _warnings.catching(f"The timing of {self.name} was not reported"):
             notes = self._take_notes()
             if stopwatch:
                 stopwatch.stop(seconds)
                 stopwatch.run = notes or stopwatch.run
                 sample = stopwatch.sample(timed_out=timed_out, source="celery")
-                _timer(self.task.max_timeout_seconds).reporter.add(sample)
+                _service(self.task.max_timeout_seconds).reporter.add(sample)
 
     def _take_notes(self) -> TimedRun | None:
         """What the task set on its run. Celery passes no value from a pool process to this one, so it left a file."""
@@ -193,8 +193,8 @@ def _as_expected(question: Question, processes: int) -> Question:
 
 
 @functools.cache
-def _timer(max_timeout_seconds: float) -> Timer:
-    return Timer(Address.of(None, None), max_timeout_seconds)
+def _service(max_timeout_seconds: float) -> FailOpenClient:
+    return FailOpenClient(Address.of(None, None), max_timeout_seconds)
 
 
 @functools.cache

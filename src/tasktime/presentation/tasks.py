@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tasktime.presentation.paging import Pager
+from tasktime.presentation.links import Pager
 from tasktime.queue.task import Moment, Status, TaskState
 
 _OVERDUE_TIMES = 2

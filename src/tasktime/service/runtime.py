@@ -46,11 +46,11 @@ class Runtime:
         with suppress(log.DamagedEntry):  # it starts, is not ready, and logs why from the background
             self.replica.catch_up(self.head)
         self.replays = Replays(self.database, config.options.db, self.replica)
-        self.queue = TaskQueue(self.database, lambda: self.engine, on_append=self._await_entry, on_news=self._notify)
+        self.queue = TaskQueue(self.database, lambda: self.engine, on_append=self._await_entry, on_change=self._notify)
         self.planner, self.waiting = Planner(self.queue, lambda: self.engine), Waiting(self.queue)
         self.current_at = self._answered_at = time.monotonic()
         """When this process last knew that it had learned the whole log."""
-        self._stopping, self._news = threading.Event(), threading.Event()
+        self._stopping, self._wake = threading.Event(), threading.Event()
         self._progress = threading.Condition()
         self._threads: list[threading.Thread] = []
         self._frozen_records = -1
@@ -67,7 +67,7 @@ class Runtime:
     async def start(self) -> None:
         self.waiting.start()
         self._every(FOLLOW_SECONDS, self._watch)
-        self._every(SILENCE_SECONDS, self._follow, self._news)
+        self._every(SILENCE_SECONDS, self._follow, self._wake)
         self._every(FOLLOW_SECONDS, lambda: self.replays.run_if_due(self.head))
         self._every(SWEEP_SECONDS, self.queue.sweep)
         self._every(REMOVE_TASKS_SECONDS, lambda: self.queue.remove_ended(self.options.task_retention_seconds))
@@ -78,7 +78,7 @@ class Runtime:
         self.waiting.stop()
         self.replays.stop()
         self._stopping.set()
-        self._news.set()
+        self._wake.set()
         give_up_at = time.monotonic() + 5
         for thread in self._threads:
             thread.join(timeout=max(give_up_at - time.monotonic(), 0))
@@ -108,7 +108,7 @@ class Runtime:
 
     def _await_entry(self, entry: int) -> None:
         """A process that is far behind, as during an import, does not make its writers wait."""
-        self._news.set()
+        self._wake.set()
         with self._progress:
             patience = self.current_at + READ_YOUR_WRITES_SECONDS - time.monotonic()
             self._progress.wait_for(lambda: self.replica.entry >= entry, max(patience, 0))
@@ -125,7 +125,7 @@ class Runtime:
         if head.last_task != before.last_task:
             self.waiting.notify()
         if head.last_entry > self.replica.entry:
-            self._news.set()
+            self._wake.set()
         else:
             self.current_at = asked_at
 

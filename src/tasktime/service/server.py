@@ -1,6 +1,7 @@
-"""Running the application under Granian."""
+"""Running the application under Granian, with structured logs on standard error."""
 
 import gc
+import json
 import logging
 import multiprocessing
 import os
@@ -19,12 +20,12 @@ from granian.http import HTTP1Settings
 from granian.log import LogLevels
 from litestar.concurrency import set_asyncio_executor
 
+from tasktime.codec.flat import write_time
 from tasktime.config import Config, Options
 from tasktime.domain.errors import InvalidInput, Unavailable
-from tasktime.service import logs
 from tasktime.service.access import is_loopback
 from tasktime.service.app import create_app
-from tasktime.service.bodies import PATIENCE_SECONDS
+from tasktime.service.front import PATIENCE_SECONDS
 from tasktime.service.tokens import Tokens
 
 DRAIN_SECONDS = 20
@@ -33,8 +34,36 @@ _SPARE_FILES = 200
 _THREADS = 32
 _ALLOCATIONS_PER_COLLECTION = 10_000  # at the default of 700, each batch of samples is walked many times
 _SWITCH_SECONDS = 0.0005  # how long a busy thread may keep the event loop waiting; Python's default is 0.005
+_LOGGED_EXTRAS = ("task_id", "route")
 
 logger = logging.getLogger(__name__)
+
+
+class JsonFormatter(logging.Formatter):
+    """One JSON object a line. Requests are not logged; metrics count them."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": write_time(record.created),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "process": record.process,
+            "message": record.getMessage(),
+            **{name: getattr(record, name) for name in _LOGGED_EXTRAS if hasattr(record, name)},
+        }
+        if record.exc_info:
+            entry["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(entry, default=str)
+
+
+_LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": JsonFormatter}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "loggers": {"tasktime": {"level": "INFO"}},
+    "root": {"level": "WARNING", "handlers": ["stderr"]},
+}
 
 
 class _Server(Granian):  # type: ignore[valid-type, misc]
@@ -82,7 +111,7 @@ def serve(config: Config, address: str) -> None:
         respawn_failed_workers=True,
         workers_kill_timeout=DRAIN_SECONDS,
         log_level=LogLevels.warning,
-        log_dictconfig=logs.CONFIG,
+        log_dictconfig=_LOGGING,
     )
     server.serve(target_loader=partial(_load, config), wrap_loader=False)
 

@@ -42,7 +42,7 @@ class Waiting:
         self._claims: dict[_Claim, None] = {}
         """The longest waiting first."""
         self._watchers: dict[asyncio.Future[None], str] = {}
-        self._news = asyncio.Event()
+        self._wake = asyncio.Event()
         self._dispatcher: asyncio.Task[None] | None = None
 
     def start(self) -> None:
@@ -56,7 +56,7 @@ class Waiting:
     def notify(self) -> None:
         """Say that the queue has changed. Any thread may call it."""
         if self._dispatcher and not self._dispatcher.done() and (self._claims or self._watchers):
-            self._dispatcher.get_loop().call_soon_threadsafe(self._news.set)
+            self._dispatcher.get_loop().call_soon_threadsafe(self._wake.set)
 
     async def for_task(self, offer: Offer, seconds: float, hang_up: HangUp) -> tuple[TaskState, Moment] | None:
         claim = _Claim(offer)
@@ -78,7 +78,7 @@ class Waiting:
 
     async def _wait(self, answer: asyncio.Future[Any], seconds: float, hang_up: HangUp) -> None:
         assert self._dispatcher
-        self._news.set()  # the queue may have changed since the caller looked
+        self._wake.set()  # the queue may have changed since the caller looked
         gone = asyncio.ensure_future(hang_up())
         try:
             await asyncio.wait([answer, gone, self._dispatcher], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
@@ -90,8 +90,8 @@ class Waiting:
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_AGAIN_SECONDS if look_again else None):  # `wait_for` can lose a cancel
-                    await self._news.wait()
-            self._news.clear()
+                    await self._wake.wait()
+            self._wake.clear()
             try:
                 look_again = await asyncio.shield(self._serve_claims())
                 await self._serve_watchers()

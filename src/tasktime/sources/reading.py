@@ -14,7 +14,6 @@ from tasktime.sources.formats import (
     comfyui,
     delimited,
     jaeger,
-    json_table,
     langfuse,
     litellm,
     llamacpp,
@@ -30,9 +29,8 @@ from tasktime.sources.formats import (
 )
 from tasktime.sources.json_documents import documents
 from tasktime.sources.rows import Document, Item, Row, Skip
-from tasktime.sources.table.grid import Grid
 from tasktime.sources.table.header import TableOptions
-from tasktime.sources.table.rows import TableRow, read_table
+from tasktime.sources.table.rows import Grid, TableRow, object_rows, read_table
 from tasktime.sources.text import Text
 
 # Earlier formats win: a response of llama.cpp or SGLang also looks like one of vLLM's.
@@ -97,10 +95,10 @@ def _read_objects(
 ) -> Reading:
     name = name or _recognised(islice(objects(), _DOCUMENTS_SURVEYED))
     if name == "langfuse" or (name == "litellm" and not is_json):
-        return name, _read_records(name, json_table.rows(objects(), options))
+        return name, _read_records(name, object_rows(objects(), options))
     if name in JSON_FORMATS:
         return name, JSON_FORMATS[name].read(objects())
-    return "table", read_table(json_table.rows(objects(), options), options, note)
+    return "table", read_table(object_rows(objects(), options), options, note)
 
 
 def _read_grid(grid: Grid, name: str | None, options: TableOptions, note: Note) -> Reading:

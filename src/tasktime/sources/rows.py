@@ -52,6 +52,26 @@ Document = tuple[int, Any]
 FAILED = "the request failed"
 
 
+class ErrorBudget:
+    """How many useless lines a reader will pass over.
+
+    It starts at `free`, and each useful row adds to it, so that a large file may have its share of faults.
+    """
+
+    _PER_ROW = 100
+
+    def __init__(self, free: int) -> None:
+        self._left = free
+
+    def earn(self) -> None:
+        self._left += self._PER_ROW
+
+    def spend(self) -> bool:
+        """Whether anything was left."""
+        self._left -= 1
+        return self._left >= 0
+
+
 def each(
     documents: Iterable[Document | Skip], shape: type[T], read: Callable[[int, T], Iterable[Found]]
 ) -> Iterator[Found | Skip]:

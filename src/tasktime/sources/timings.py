@@ -11,17 +11,19 @@ from typing import IO, Any
 
 from msgspec import Struct
 
-from tasktime.domain.errors import InvalidInput
+from tasktime.codec.flat import gpu_fields, model_fields
+from tasktime.codec.vocabulary import SAMPLE_FIELDS
+from tasktime.domain.errors import InvalidInput, did_you_mean
+from tasktime.domain.identity import Model
 from tasktime.domain.sample import Sample
 from tasktime.sources import reading
 from tasktime.sources.defaults import Defaults, Endpoint
 from tasktime.sources.formats.arrow import Frame, is_frame
 from tasktime.sources.row_ids import digest
-from tasktime.sources.rows import Item, Skip
+from tasktime.sources.rows import ErrorBudget, Item, Skip
 from tasktime.sources.spool import Spool
 from tasktime.sources.table import columns
 from tasktime.sources.table.header import TableOptions
-from tasktime.sources.tolerance import Tolerance
 from tasktime.task_types.registry import TaskTypes
 
 Source = str | os.PathLike[str] | Frame
@@ -41,6 +43,28 @@ class HowToRead(Struct, frozen=True):
     columns: list[str] | None = None
     decimal_mark: str | None = None
     strict: bool = False
+
+
+def how_to_read(
+    task_types: TaskTypes,
+    fields: Mapping[str, Any],
+    format_name: str | None,
+    columns: Mapping[str, str] | None,
+    decimal_mark: str | None,
+    strict: bool,
+) -> HowToRead:
+    """As a program says it. `fields` are flat, but may also hold `gpu` as a `Gpu` and `model` as a `Model`."""
+    flat = dict(fields)
+    flat |= gpu_fields(flat.pop("gpu", None))
+    if isinstance(model := flat.get("model"), Model):
+        flat |= model_fields(model)
+    known = [*SAMPLE_FIELDS, *task_types.sizes]
+    if unknown := min(flat.keys() - known, default=None):
+        raise InvalidInput(unknown, f"unknown field{did_you_mean(unknown, known)}")
+    if not isinstance(columns, Mapping | None):
+        raise InvalidInput("columns", 'must map our names to the table\'s, as in {"duration_ms": "latency"}')
+    pairs = [f"{ours}={theirs}" for ours, theirs in (columns or {}).items()]
+    return HowToRead(flat, format_name, pairs, decimal_mark, strict)
 
 
 class Timings:
@@ -79,7 +103,7 @@ class Timings:
         how, (shown, label) = self._how, _names(source)
         defaults = Defaults({"source": label} | how.fields, self._endpoints, self._task_types)
         options = _table_options(how, self._task_types, defaults)
-        before, rows, bad_rows = self.spool.rows, 0, Tolerance(_MOST_BAD_ROWS)
+        before, rows, bad_rows = self.spool.rows, 0, ErrorBudget(_MOST_BAD_ROWS)
 
         def note(text: str) -> None:
             if len(self.notes) < _MOST_NOTES:

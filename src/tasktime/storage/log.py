@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -17,6 +17,7 @@ from tasktime.storage.schema import samples as table
 from tasktime.storage.stored_settings import check_defined, stored_task_types
 
 PAGE = 200
+_IMPORTED_TOGETHER = 1000
 _DECODED_TOGETHER = 20
 """Decoding between one sample and the next slows a replay by a fifth. A whole page at once would hold up requests."""
 LIVE_LATENESS_SECONDS, BACKFILL_SAMPLES = 3600.0, 20
@@ -73,6 +74,18 @@ def append(
     if is_history:
         writing.mark("late samples" if imported_after is None else "import")
     return new
+
+
+def add_history(database: Database, samples: Iterable[Sample]) -> Iterator[tuple[int, int]]:
+    """Append a chunk at a time, so that no service is held up. Yields each chunk's samples and how many were new.
+
+    If this is interrupted, what was committed is whole and in order, and importing again adds the rest.
+    """
+    earlier, remaining = database.head().last_entry, iter(samples)
+    while chunk := list(islice(remaining, _IMPORTED_TOGETHER)):
+        with database.writing() as writing:
+            added = append(writing, chunk, imported_after=earlier)
+        yield len(chunk), len(added)
 
 
 def history(database: Database, head: Head) -> Iterator[Sample]:

@@ -39,7 +39,7 @@ class QueueView(NamedTuple):
 
 class TaskQueue:
     """`engine` gives the current engine. After a commit, `on_append` hears of the log's last entry if there is a new
-    sample, and `on_news` hears if a task has changed its status."""
+    sample, and `on_change` hears if a task has changed its status."""
 
     def __init__(
         self,
@@ -47,10 +47,10 @@ class TaskQueue:
         engine: Callable[[], Engine],
         *,
         on_append: Callable[[int], None] = lambda entry: None,
-        on_news: Callable[[], None] = lambda: None,
+        on_change: Callable[[], None] = lambda: None,
         clock: Callable[[sa.Connection], float] | None = None,
     ) -> None:
-        self._database, self._engine, self._on_append, self._on_news = database, engine, on_append, on_news
+        self._database, self._engine, self._on_append, self._on_change = database, engine, on_append, on_change
         self._clock = clock or database.time
         self._stuck: set[str] = set()
 
@@ -62,7 +62,7 @@ class TaskQueue:
                 check_defined(transaction.writing.head, [order.workload])
                 task = transitions.create(new, transaction.now, transaction.engine.settings)
                 transaction.rows.insert(task, transaction.writing.head.last_task + 1)
-                transaction.has_news = True
+                transaction.has_changed = True
             elif task.order != order:
                 raise Conflict("another task has this task_id")
             return task, transaction.now
@@ -136,12 +136,12 @@ class TaskQueue:
                 yield transaction
             except (Conflict, InvalidInput, NotFound) as error:
                 refusal = error  # an expiry that was applied on the way must still be committed
-            if transaction.has_news:
+            if transaction.has_changed:
                 writing.update_head(last_task=writing.head.last_task + 1)
             samples = self._with_room(transaction.samples)
             appended = samples and log.append(writing, samples, now=transaction.now.wall)
-        if transaction.has_news:
-            self._on_news()
+        if transaction.has_changed:
+            self._on_change()
         if appended and announce:
             self._on_append(writing.head.last_entry)
         if refusal:

@@ -42,7 +42,7 @@ class Transaction:
         self.workers = WorkerRows(writing.connection)
         self.now = Moment(wall, writing.head.downtime)
         self.samples: list[Sample] = []
-        self.has_news = False
+        self.has_changed = False
         """A task has changed its status, or a worker has come or changed."""
 
     def current(self, task_id: str) -> TaskState:
@@ -106,7 +106,7 @@ class Transaction:
         is_new = state.capability != offer.capability or not state.present
         if is_new or until - state.seen_at > LATELY_SECONDS / 6:
             self.workers.put(offer.worker, replace(state, capability=offer.capability, seen_at=until, present=True))
-            self.has_news |= is_new or self.now.wall - state.seen_at > LATELY_SECONDS
+            self.has_changed |= is_new or self.now.wall - state.seen_at > LATELY_SECONDS
 
     def apply(self, task: TaskState, transition: Transition) -> TaskState:
         step = transition(task, self.now)
@@ -116,7 +116,7 @@ class Transaction:
             step = self._tell_worker(task, task.run, step)
         after = step.task
         self.rows.update(task, after)
-        self.has_news |= after.status != task.status
+        self.has_changed |= after.status != task.status
         if step.sample:
             self.samples.append(step.sample)
         if (after.overran or (after.attempt > task.attempt and step.outcome == "execution_timeout")) > task.overran:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tasktime.client.stopwatch import Stopwatch
-from tasktime.integrations.litellm.servers import Server
+from tasktime.integrations.litellm.requests import Server
 
 Details = MutableMapping[str, Any]
 """LiteLLM's `model_call_details`: the one object that all hooks of a call can reach."""

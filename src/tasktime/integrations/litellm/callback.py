@@ -10,18 +10,17 @@ from msgspec.structs import replace
 
 from tasktime import config
 from tasktime.client.address import Address
+from tasktime.client.fail_open import FailOpenClient, deadline_call
 from tasktime.client.stopwatch import Stopwatch, TimedRun, preview
-from tasktime.client.timer import Timer, deadline_call
 from tasktime.codec.flat import gpu_fields
 from tasktime.domain.answers import Deadline
 from tasktime.domain.identity import Gpu
 from tasktime.domain.question import Question
-from tasktime.integrations.complaints import Complaints
 from tasktime.integrations.litellm.attempts import Attempts, CallAttempt, Details
-from tasktime.integrations.litellm.outcomes import SOURCE, Outcomes
-from tasktime.integrations.litellm.requests import Arguments, model_of, own_timeout, workload_of
+from tasktime.integrations.litellm.reporting import SOURCE, Reporting
+from tasktime.integrations.litellm.requests import Arguments, Server, Servers, model_of, own_timeout, workload_of
 from tasktime.integrations.litellm.routing import Routing
-from tasktime.integrations.litellm.servers import Server, Servers
+from tasktime.integrations.warning_log import WarningLog
 from tasktime.settings import Settings, task_types_of
 from tasktime.sources.defaults import Defaults
 
@@ -53,14 +52,16 @@ class TasktimeCallback(CustomLogger):
     ) -> None:
         super().__init__()
         options = config.load({}, {name: os.environ[name] for name in _VARIABLES if name in os.environ}).options
-        self._timer = Timer(Address.of(url or options.url, token or options.token), Settings().max_timeout_seconds)
+        self._service = FailOpenClient(
+            Address.of(url or options.url, token or options.token), Settings().max_timeout_seconds
+        )
         given = gpu_fields(gpu) | {"worker": worker, "source": SOURCE}
         defaults = Defaults(given, options.endpoints, task_types_of(Settings()), "gpu=")
         self._servers = Servers(defaults, named_by_address=route)
-        self._routing, self._attempts = Routing(self._timer, self._servers), Attempts()
+        self._routing, self._attempts = Routing(self._service, self._servers), Attempts()
         self._set_timeouts, self._route = set_timeouts, route
-        self._complaints = Complaints()
-        self._outcomes = Outcomes(self._attempts, defaults, self._timer.reporter, self._routing, self._complaints)
+        self._warnings = WarningLog()
+        self._reporting = Reporting(self._attempts, defaults, self._service.reporter, self._routing, self._warnings)
 
     def timeout_for(self, **call: Any) -> float | None:
         """The timeout for a synchronous call with these arguments: our deadline or its own, whichever is shorter.
@@ -69,19 +70,19 @@ class TasktimeCallback(CustomLogger):
         with no `max_tokens` gets time for the longest likely output, or `max_timeout_seconds` until that is known.
         """
         timeout: float | None = call.get("timeout")
-        with self._complaints.forgiving("No timeout was set"):
+        with self._warnings.catching("No timeout was set"):
             if server := self._servers.behind(call):
                 self._attempts.sweep()
                 question = _question(call, server)
                 if server.name:
                     question = replace(question, conditions=preview(server.name, question.model))
-                if deadline := self._timer.ask(deadline_call(question)):
+                if deadline := self._service.ask(deadline_call(question)):
                     timeout = _shorter(call, deadline)
         return timeout
 
     def close(self) -> None:
         """Send what is waiting. This also happens when the process exits."""
-        self._timer.close()
+        self._service.close()
 
     async def async_filter_deployments(
         self,
@@ -91,7 +92,7 @@ class TasktimeCallback(CustomLogger):
         request_kwargs: Any = None,
         parent_otel_span: Any = None,
     ) -> Any:
-        with self._complaints.forgiving("A call was left to LiteLLM's own routing"):
+        with self._warnings.catching("A call was left to LiteLLM's own routing"):
             arguments = {**(request_kwargs or {}), "messages": messages}
             if self._route and not arguments.get("previous_response_id"):  # only one server has that response
                 self._attempts.sweep()
@@ -99,7 +100,7 @@ class TasktimeCallback(CustomLogger):
         return healthy_deployments
 
     async def async_pre_call_deployment_hook(self, kwargs: dict[str, Any], call_type: Any) -> dict[str, Any] | None:
-        with self._complaints.forgiving("No timeout was set"):
+        with self._warnings.catching("No timeout was set"):
             self._routing.release()
             logging_object, name = kwargs["litellm_logging_obj"], getattr(call_type, "value", call_type)
             details = logging_object.model_call_details
@@ -113,7 +114,7 @@ class TasktimeCallback(CustomLogger):
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
         """The request leaves now. No hook's wait up to here, ours or another's, was the server's work."""
-        with self._complaints.forgiving("A call's load was not counted"):
+        with self._warnings.catching("A call's load was not counted"):
             if attempt := self._attempts.get(kwargs):
                 attempt.stopwatch.restart()
             elif kwargs.get("call_type") in _SYNC_CALLS:
@@ -124,7 +125,7 @@ class TasktimeCallback(CustomLogger):
 
     async def async_post_call_success_deployment_hook(self, request_data: Any, response: Any, call_type: Any) -> None:
         """The log's event comes later, perhaps after the caller's next request."""
-        with self._complaints.forgiving("A call's end was not noted"):
+        with self._warnings.catching("A call's end was not noted"):
             if attempt := self._attempts.get(_details(request_data)):
                 attempt.stopwatch.stop()
 
@@ -132,13 +133,13 @@ class TasktimeCallback(CustomLogger):
         self, request_data: Any, exception: Exception, call_type: Any, fallback_depth: int | None = None
     ) -> None:
         """This tells of every failed attempt, where the log tells only of a request's first."""
-        self._outcomes.attempt_failed(_details(request_data), exception)
+        self._reporting.attempt_failed(_details(request_data), exception)
 
     def log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
-        self._outcomes.logged(kwargs, end_time, None)
+        self._reporting.logged(kwargs, end_time, None)
 
     def log_failure_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
-        self._outcomes.logged(kwargs, end_time, kwargs.get("exception"))
+        self._reporting.logged(kwargs, end_time, kwargs.get("exception"))
 
     async def async_log_success_event(self, kwargs: Any, response_obj: Any, start_time: Any, end_time: Any) -> None:
         self.log_success_event(kwargs, response_obj, start_time, end_time)
@@ -158,7 +159,7 @@ class TasktimeCallback(CustomLogger):
         return attempt
 
     async def _with_deadline(self, arguments: dict[str, Any], attempt: CallAttempt) -> dict[str, Any] | None:
-        deadline = await self._timer.ask_async(deadline_call(attempt.stopwatch.question))
+        deadline = await self._service.ask_async(deadline_call(attempt.stopwatch.question))
         if deadline is None:
             attempt.stopwatch.restart()
             return None

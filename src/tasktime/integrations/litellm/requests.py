@@ -1,12 +1,15 @@
-"""Reading a job from the arguments of a LiteLLM call, before any token has been counted."""
+"""Reading a job and its server from the arguments of a LiteLLM call, before any token has been counted."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from litellm import provider_list
 
-from tasktime.domain.identity import Model
+from tasktime.codec.flat import read_gpu
+from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.workload import LlmWorkload
+from tasktime.sources.defaults import Defaults
 from tasktime.sources.values import output_budget
 
 Arguments = Mapping[str, Any]
@@ -49,3 +52,30 @@ def _tokens(value: object) -> float:
     if isinstance(value, list | tuple):
         return sum(_tokens(item) for item in value)
     return 1  # a number, which in a prompt is one token's id
+
+
+class Server(NamedTuple):
+    """What stands behind a deployment."""
+
+    gpu: Gpu
+    worker: str | None
+    name: str | None
+    """What its load is counted under: the worker, else the address."""
+
+
+class Servers:
+    """With `named_by_address`, a server that has no worker's name takes its address as one."""
+
+    def __init__(self, defaults: Defaults, *, named_by_address: bool) -> None:
+        self._defaults, self._named_by_address = defaults, named_by_address
+
+    def behind(self, arguments: Arguments) -> Server | None:
+        """`None` if its GPU is unknown."""
+        api_base = arguments.get("api_base") or arguments.get("base_url")
+        fields = self._defaults.behind(api_base, (arguments.get("model_info") or {}).get("id"))
+        gpu = read_gpu(fields)
+        if gpu is None:
+            return None
+        address = urlsplit(api_base or "").netloc.rpartition("@")[2].lower()
+        name = fields.get("worker") or address or None
+        return Server(gpu, name if self._named_by_address else fields.get("worker"), name)

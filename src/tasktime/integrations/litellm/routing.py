@@ -10,14 +10,13 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from tasktime.client import estimator_verbs
+from tasktime.client.fail_open import QUICK_SECONDS, FailOpenClient
 from tasktime.client.stopwatch import preview
-from tasktime.client.timer import QUICK_SECONDS, Timer
 from tasktime.domain.answers import Placement
 from tasktime.domain.candidate import Candidate
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.workload import Workload
-from tasktime.integrations.litellm.requests import model_of
-from tasktime.integrations.litellm.servers import Servers
+from tasktime.integrations.litellm.requests import Servers, model_of
 
 Deployment = dict[str, Any]
 
@@ -46,8 +45,8 @@ _reserved_here = ContextVar[tuple[_Reservation, ...]]("tasktime_reservations", d
 class Routing:
     """Requests are routed one at a time, and each counts those before it, so that a burst spreads."""
 
-    def __init__(self, timer: Timer, servers: Servers) -> None:
-        self._timer, self._servers = timer, servers
+    def __init__(self, service: FailOpenClient, servers: Servers) -> None:
+        self._service, self._servers = service, servers
         self._reservations: set[_Reservation] = set()
         self._failed_at: dict[str, float] = {}
         self._turns: dict[frozenset[str], tuple[asyncio.AbstractEventLoop, asyncio.Lock]] = {}
@@ -58,7 +57,7 @@ class Routing:
         alike = defaultdict[str, list[Deployment]](list)
         for deployment in deployments:
             alike[_traits(deployment)].append(deployment)
-        if len(alike) == len(deployments) or self._timer.is_resting:
+        if len(alike) == len(deployments) or self._service.is_resting:
             return deployments
         turn = self._turn(deployments)
         try:
@@ -104,7 +103,7 @@ class Routing:
             seen = preview(worker, model)
             conditions = replace(seen, in_flight=(seen.in_flight or 0) + reserved[worker])
             candidates.append(Candidate(worker, gpu, conditions=conditions))
-        return await self._timer.ask_async(estimator_verbs.rank(model, workload, candidates))
+        return await self._service.ask_async(estimator_verbs.rank(model, workload, candidates))
 
     def _reserve(self, worker: str) -> None:
         self._reservations.add(reservation := _Reservation(worker, time.monotonic() + RESERVED_SECONDS))

@@ -5,9 +5,8 @@ from typing import TypeVar
 
 from litestar import post
 
-from tasktime.codec.flat import read_conditions, read_job
-from tasktime.codec.placements import CANDIDATES, JOBS, PLACED_JOB_FIELDS, read_candidate
-from tasktime.codec.vocabulary import Field, Fields
+from tasktime.codec.flat import read_candidate, read_conditions, read_job
+from tasktime.codec.vocabulary import CANDIDATES, JOBS, PLACED_JOB_FIELDS, Field, Fields
 from tasktime.domain.answers import Placement
 from tasktime.domain.errors import InvalidInput
 from tasktime.fleet import router

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from tasktime.domain.errors import InvalidInput
+from tasktime.sources.rows import ErrorBudget
 from tasktime.sources.table import columns
-from tasktime.sources.table.grid import HEADER_WITHIN, MOST_EMPTY_ROWS, NO_HEADER, Grid, Lines, too_many_empty_rows
 from tasktime.sources.table.header import TableOptions
+from tasktime.sources.table.rows import HEADER_WITHIN, MOST_EMPTY_ROWS, NO_HEADER, Grid, Lines, too_many_empty_rows
 from tasktime.sources.text import Text
-from tasktime.sources.tolerance import Tolerance
 
 _DELIMITERS = ",;\t|"
 _LONGEST_ROW = 16 << 20
@@ -42,7 +42,7 @@ class _Rows:
     def __init__(self, text: Text, delimiter: str, above: int) -> None:
         self._text, self._delimiter, self._above = text, delimiter, above
         self._line, self._length = above + 1, 0
-        self._empty_lines = Tolerance(2 * MOST_EMPTY_ROWS)
+        self._empty_lines = ErrorBudget(2 * MOST_EMPTY_ROWS)
 
     def read(self) -> Lines:
         csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_ROW))

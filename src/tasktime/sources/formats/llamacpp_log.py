@@ -10,9 +10,8 @@ from msgspec import Struct
 
 from tasktime.domain.errors import InvalidInput
 from tasktime.sources.log_clock import LogClock
-from tasktime.sources.rows import Item, Row, Skip
+from tasktime.sources.rows import ErrorBudget, Item, Row, Skip
 from tasktime.sources.text import Text
-from tasktime.sources.tolerance import Tolerance
 
 _PHRASE = re.compile(
     "eval time|total time|print_timing|new prompt|stop processing|loading model|model loaded|loaded meta| on port "
@@ -30,7 +29,7 @@ _PROCESS = re.compile(r"\w\[(\d+)\]:|^(\S+)\s+\| ")  # as the journal and Docker
 
 _WAITED_WITHIN_SECONDS = 0.5
 """A request that starts this soon after its model was loaded has waited for the load."""
-_KEPT, _MOST_STRAY_LINES = 1000, 200_000
+_KEPT, _MOST_UNREAD_LINES = 1000, 200_000
 
 
 class _Line(NamedTuple):
@@ -96,13 +95,13 @@ def read(text: Text) -> Iterator[Item]:
 
 def _lines(text: Text, clock: LogClock) -> Iterator[_Line]:
     """A line that names no process continues the message before it."""
-    process, tolerance = "", Tolerance(_MOST_STRAY_LINES)
+    process, budget = "", ErrorBudget(_MOST_UNREAD_LINES)
     for number, line in text.lines_with(_PHRASE):
         is_routers = bool(_ROUTED.search(line))
         if is_routers or _TOTAL.search(line):
-            tolerance.earn()
-        elif not tolerance.spend():
-            raise InvalidInput("", f"line {number}: over {_MOST_STRAY_LINES:,} lines of timings belong to no request")
+            budget.earn()
+        elif not budget.spend():
+            raise InvalidInput("", f"line {number}: over {_MOST_UNREAD_LINES:,} lines of timings belong to no request")
         prefix = line[: found.start()] if (found := _PHRASE.search(line)) else ""
         process = found[1] or found[2] if (found := _PROCESS.search(prefix)) else process
         port = found[1] if (found := _PORT.search(prefix)) else ""

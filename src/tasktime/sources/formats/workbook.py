@@ -10,8 +10,8 @@ from typing import IO, Any
 from tasktime.domain.errors import InvalidInput
 from tasktime.sources.formats.arrow import as_json
 from tasktime.sources.table import columns
-from tasktime.sources.table.grid import HEADER_WITHIN, MOST_COLUMNS, NO_HEADER, Grid, Lines
 from tasktime.sources.table.header import TableOptions
+from tasktime.sources.table.rows import HEADER_WITHIN, MOST_COLUMNS, NO_HEADER, Grid, Lines
 
 _MOST_BYTES, _MOST_ELEMENTS = 128 << 20, 2_000_000
 """Unpacked. A cell is one or two XML elements."""

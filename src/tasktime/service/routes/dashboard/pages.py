@@ -1,4 +1,4 @@
-"""What all pages share: their frame, their headers, and the page that each error becomes."""
+"""What all pages share: their frame, headers, scripts and style sheet, and the page that each error becomes."""
 
 import time
 from functools import partial
@@ -8,7 +8,9 @@ import msgspec
 from litestar import MediaType, Response, get
 from litestar.exceptions import HTTPException
 
-from tasktime.presentation.paging import Pager
+from tasktime.domain.errors import NotFound
+from tasktime.presentation import assets
+from tasktime.presentation.links import Pager
 from tasktime.presentation.rendering import PageFrame, render
 from tasktime.service.access import Access
 from tasktime.service.replies import AnyRequest, Failure, on_error
@@ -21,6 +23,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
     "X-Content-Type-Options": "nosniff",
 }
+_ASSET_HEADERS = {"Cache-Control": "public, max-age=31536000, immutable", "X-Content-Type-Options": "nosniff"}
 _API_PATHS = ("/v1/", "/v2/")
 
 
@@ -62,6 +65,16 @@ def on_unknown_address(request: AnyRequest, error: Exception) -> Response[Any]:
     if "text/html" in request.headers.get("accept", "") and not request.scope["path"].startswith(_API_PATHS):
         return page(request, "not_found", 404)
     return on_error(request, error)
+
+
+@get("/static/{name:str}", access=Access.PUBLIC, page=True, sync_to_thread=True)
+def asset(name: str) -> Response[str]:
+    """Pages link to each with a digest of its content, so a browser may keep it for good."""
+    if name not in assets.NAMES:
+        raise NotFound("there is no such file")
+    return Response(
+        assets.text(name), media_type="text/css" if name.endswith(".css") else "text/javascript", headers=_ASSET_HEADERS
+    )
 
 
 view = partial(

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from tasktime.codec.vocabulary import Field
 from tasktime.domain import checks
 from tasktime.domain.errors import NotFound, Unavailable
-from tasktime.presentation.links import link
-from tasktime.presentation.paging import Pager
+from tasktime.presentation.links import Pager, link
 from tasktime.presentation.tasks import ENDINGS, STAGES, Listing, Stage, TaskView
 from tasktime.queue.task import Moment, TaskState
 from tasktime.service.replies import AnyRequest

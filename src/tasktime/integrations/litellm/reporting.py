@@ -8,9 +8,9 @@ from tasktime.client.reporter import Reporter
 from tasktime.client.stopwatch import is_timeout
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import output_of
-from tasktime.integrations.complaints import Complaints
 from tasktime.integrations.litellm.attempts import Attempts, CallAttempt, Details, caller_left
 from tasktime.integrations.litellm.routing import Routing
+from tasktime.integrations.warning_log import WarningLog
 from tasktime.sources.defaults import Defaults
 from tasktime.sources.formats import litellm as payloads
 from tasktime.sources.rows import Row
@@ -20,22 +20,22 @@ _BAD_REQUESTS = (400, 413, 422)
 _NOT_REPORTED = "A call was not reported"
 
 
-class Outcomes:
+class Reporting:
     """LiteLLM may tell of one end several times, and from several threads. Whoever takes the attempt reports it."""
 
     def __init__(
-        self, attempts: Attempts, defaults: Defaults, reporter: Reporter, routing: Routing, complaints: Complaints
+        self, attempts: Attempts, defaults: Defaults, reporter: Reporter, routing: Routing, warnings: WarningLog
     ) -> None:
         self._attempts, self._defaults, self._reporter = attempts, defaults, reporter
-        self._routing, self._complaints = routing, complaints
+        self._routing, self._warnings = routing, warnings
 
     def attempt_failed(self, details: Details, error: BaseException) -> None:
-        with self._complaints.forgiving(_NOT_REPORTED):
+        with self._warnings.catching(_NOT_REPORTED):
             if attempt := self._attempts.pop(details):
                 self._failed(attempt, error, streamed=False)
 
     def logged(self, details: Details, end_time: datetime, error: BaseException | None) -> None:
-        with self._complaints.forgiving(_NOT_REPORTED):
+        with self._warnings.catching(_NOT_REPORTED):
             if attempt := self._attempts.get(details):
                 seconds = attempt.stopwatch.seconds_until(end_time.timestamp())
                 if seconds > 0 and self._attempts.pop(details):  # else this is late news of an earlier attempt
@@ -75,5 +75,5 @@ class Outcomes:
             if isinstance(result, Sample):
                 return result
             if result.bad:
-                self._complaints.make(f"{_NOT_REPORTED}: {result.reason}")
+                self._warnings.warn(f"{_NOT_REPORTED}: {result.reason}")
         return None

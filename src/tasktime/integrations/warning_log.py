@@ -11,22 +11,22 @@ _MOST = 100
 logger = logging.getLogger("tasktime.client")
 
 
-class Complaints:
-    """Each is logged once."""
+class WarningLog:
+    """Each message is logged once."""
 
     def __init__(self) -> None:
-        self._made: set[str] = set()
+        self._logged: set[str] = set()
 
-    def make(self, message: str) -> None:
-        if message not in self._made and len(self._made) < _MOST:
-            self._made.add(message)
+    def warn(self, message: str) -> None:
+        if message not in self._logged and len(self._logged) < _MOST:
+            self._logged.add(message)
             logger.warning(message)
 
     @contextmanager
-    def forgiving(self, consequence: str) -> Iterator[None]:
+    def catching(self, consequence: str) -> Iterator[None]:
         try:
             yield
         except InvalidInput as error:
-            self.make(f"{consequence}: {error}")
+            self.warn(f"{consequence}: {error}")
         except Exception as error:
-            self.make(f"{consequence}: {type(error).__name__}")  # its text might quote a prompt
+            self.warn(f"{consequence}: {type(error).__name__}")  # its text might quote a prompt

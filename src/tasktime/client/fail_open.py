@@ -1,23 +1,29 @@
-"""Calling the service on behalf of a job, which it must never break or hold for long."""
+"""Calling the service on behalf of a job, which it must never break or hold for long.
+
+While the service is away, a job gets a deadline that the service gave lately, and its sample is sent later.
+"""
 
 import asyncio
 import logging
 import math
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from tasktime.client.address import Address
 from tasktime.client.call import Call, NotNow
-from tasktime.client.known_deadlines import KnownDeadlines
 from tasktime.client.reporter import Reporter, report_call
 from tasktime.client.stopwatch import TimedRun, is_timeout
 from tasktime.client.transport import LONGEST_RETRY_AFTER_SECONDS, AsyncTransport, Transport
 from tasktime.codec.flat import job_fields
 from tasktime.domain.answers import Deadline
+from tasktime.domain.conditions import Conditions
+from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
+from tasktime.domain.workload import Workload, output_length
 
 T = TypeVar("T")
 
@@ -26,11 +32,16 @@ QUICK_SECONDS = 1.0
 REST_SECONDS = 5.0
 """After a failure, the service is left alone for this long, or for as long as it asked."""
 _LATELY_SECONDS = 3 * QUICK_SECONDS
+_KINDS_KEPT, _DEADLINES_KEPT = 1000, 16
+_SHORT_PAUSE_SECONDS = 60.0
+"""No server is expected to unload a model after a pause as short as this."""
+
+_Kind = tuple[str, Model, Gpu | None, str | None]
 
 logger = logging.getLogger("tasktime.client")
 
 
-class Timer:
+class FailOpenClient:
     """Each method makes one quick attempt and raises nothing. Each has a twin for an event loop."""
 
     def __init__(self, address: Address, max_timeout_seconds: float) -> None:
@@ -45,14 +56,14 @@ class Timer:
 
     def ask(self, call: Call[T]) -> T | None:
         if not self.is_resting:
-            with self._forgiving():
+            with self._failing_open():
                 return self._transport.send_within(QUICK_SECONDS, call)
         return None
 
     async def ask_async(self, call: Call[T]) -> T | None:
         """A busy event loop can miss an answer. So a late one starts no rest if another has just come."""
         if not self.is_resting:
-            with self._forgiving():
+            with self._failing_open():
                 try:
                     answer = await self._async_transport.send_within(QUICK_SECONDS, call)
                 except NotNow as error:
@@ -92,7 +103,7 @@ class Timer:
         await self._async_transport.close()
 
     @contextmanager
-    def _forgiving(self) -> Iterator[None]:
+    def _failing_open(self) -> Iterator[None]:
         try:
             yield
         except NotNow as error:
@@ -117,3 +128,48 @@ def _was_late(error: NotNow) -> bool:
 
 def deadline_call(question: Question) -> Call[Deadline]:
     return Call("POST", "/v2/deadlines", Deadline, job_fields(question))
+
+
+class KnownDeadlines:
+    """A harder job never gets a shorter deadline, so one known for a job at least as hard is safe."""
+
+    def __init__(self) -> None:
+        self._known: dict[_Kind, deque[tuple[Question, float]]] = {}
+
+    def remember(self, question: Question, timeout_seconds: float) -> None:
+        if len(self._known) >= _KINDS_KEPT:
+            self._known.clear()
+        self._known.setdefault(_kind(question), deque(maxlen=_DEADLINES_KEPT)).appendleft((question, timeout_seconds))
+
+    def safe_for(self, asked: Question) -> float | None:
+        for known, timeout_seconds in list(self._known.get(_kind(asked), ())):
+            if _is_as_large(known.workload, asked.workload) and _are_as_hard(known.conditions, asked.conditions):
+                return timeout_seconds
+        return None
+
+
+def _kind(question: Question) -> _Kind:
+    return question.workload.task_type, question.model, question.gpu, question.worker
+
+
+def _is_as_large(known: Workload, job: Workload) -> bool:
+    larger = known.sizes | {"max_new_tokens": output_length(known, math.inf)}
+    asked = job.sizes | {"max_new_tokens": output_length(job, math.inf)}
+    return all(size <= larger.get(name, 0) for name, size in asked.items())
+
+
+def _are_as_hard(known: Conditions, asked: Conditions) -> bool:
+    loads_model = {False: 0, None: 1, True: 2}
+    return (
+        _load(known) >= _load(asked)
+        and loads_model[known.model_switched] >= loads_model[asked.model_switched]
+        and (known.cached_tokens or 0) <= (asked.cached_tokens or 0)
+        and max(known.idle_seconds or 0, _SHORT_PAUSE_SECONDS) >= (asked.idle_seconds or 0)
+    )
+
+
+def _load(conditions: Conditions) -> float:
+    """An unknown load counts as more than none, since its deadline covers the usual loads, and as less than one."""
+    if conditions.in_flight is None and conditions.mean_in_flight is None:
+        return 0.5
+    return max(conditions.in_flight or 0, conditions.mean_in_flight or 0)
