@@ -108,3 +108,9 @@ def test_a_table_that_only_resembles_a_known_format_stays_a_table(read):
 def test_a_row_of_totals_is_no_request(read):
     samples, (skipped,) = read("model,duration_s,output_tokens\nm,1,5\nm,2,9\nTotal:,3,14")
     assert (len(samples), skipped.lines, skipped.bad) == (2, [4], False)
+
+
+def test_a_column_of_timeouts_does_not_change_how_the_durations_are_read(tasktime):
+    table = b'model,gpu_name,gpu_vram,completion_tokens,duration_seconds,timeout_seconds\nm,G,8,9,1.234,"1,200"'
+    assert tasktime("import", "-", "--strict", "--json", stdin=table).json["imported"] == 1
+    assert ",1.234," in tasktime("export").out

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from cachetools import FIFOCache
 
+from tasktime.codec.vocabulary import OUTCOME_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.sources.rows import Document, ErrorBudget, Item, Skip
 from tasktime.sources.table.cells import Locale
@@ -27,6 +28,8 @@ NO_HEADER = (
 _SUMMARIES = ("total", "totals", "subtotal", "grandtotal", "average")
 _ROWS_SURVEYED = 2000
 _LONGEST_NUMBER = 100
+_LATER_EVIDENCE = OUTCOME_FIELDS.keys() - {"load_seconds", "wait_seconds"}
+"""These show the decimal mark only where the durations leave it open, or rows would change their ids."""
 _KEPT_WHOLE = ("taskargs", "quantizationconfig", "error", "errors")
 _HEADERS_KEPT = 256
 
@@ -81,8 +84,9 @@ class Grid:
         for _, row in islice(self._lines(), 1, 1 + _ROWS_SURVEYED):
             for column in header.columns.values():
                 cell = row[column.index] if column.index < len(row) else None
-                if type_of(column) in found and isinstance(cell, str) and len(cell) < _LONGEST_NUMBER:
-                    found[type_of(column)].append(narrow(cell))
+                kind = "size" if column.field in _LATER_EVIDENCE else type_of(column)
+                if kind in found and isinstance(cell, str) and len(cell) < _LONGEST_NUMBER:
+                    found[kind].append(narrow(cell))
         duration = header.columns.get("duration_seconds")
         in_seconds = duration is not None and duration.unit == 1
         # Spreadsheets separate with semicolons where the comma is decimal. There, 1.234 ms may be 1234 ms.
