@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tasktime.presentation.paging import Pager
-from tasktime.scheduling.task import Moment, Status, TaskState
+from tasktime.presentation.links import Pager
+from tasktime.queue.task import Moment, Status, TaskState
 
 _OVERDUE_TIMES = 2
 _GRACE_SECONDS = 1.0

@@ -9,10 +9,9 @@ from msgspec.structs import replace
 from tasktime.codec.vocabulary import Field
 from tasktime.domain import checks
 from tasktime.domain.errors import NotFound, Unavailable
-from tasktime.presentation.links import link
-from tasktime.presentation.paging import Pager
+from tasktime.presentation.links import Pager, link
 from tasktime.presentation.tasks import ENDINGS, STAGES, Listing, Stage, TaskView
-from tasktime.scheduling.task import Moment, TaskState
+from tasktime.queue.task import Moment, TaskState
 from tasktime.service.replies import AnyRequest
 from tasktime.service.requests import read_choice, read_query, runtime_of
 from tasktime.service.routes.dashboard.pages import page, pager_of, query_of, view
