@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 
-from tasktime.estimation.adaptive.fit import Filter, Fit, relative_noise
-from tasktime.estimation.tuning import TUNING
 
 SIZE = 3
 

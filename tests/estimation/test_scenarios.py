@@ -199,8 +199,10 @@ def test_video_cost_that_curves_is_right_at_each_size(world, smaller, order):
     assert world.estimator.estimate(MODEL, sizes[-1], gpu=GPU).terms["curvature"] > 0
 
 
+@pytest.mark.parametrize("covered", [True, False])
 @on_most_seeds
-def test_a_large_budget_gives_a_typical_time_and_a_full_one(world):
+def test_a_large_budget_gives_a_typical_time_and_a_full_one(world, covered):
+    world = World(world.seed, cover_full_budget=covered)
     for _ in range(200):
         tokens = round(1500 * math.exp(world.random.gauss(0, 0.3)))
         world.run(llm(world.random.randint(100, 4000), tokens, max_new_tokens=16_000))
@@ -208,7 +210,7 @@ def test_a_large_budget_gives_a_typical_time_and_a_full_one(world):
     estimate, full = world.estimator.estimate(MODEL, job, gpu=GPU), true_seconds(llm(tokens=16_000))
     assert within(estimate.typical_seconds, true_seconds(llm(tokens=1500)), 0.2)
     assert within(estimate.seconds, full, 0.1)
-    assert world.deadline(job) > full
+    assert (world.deadline(job) > full) == covered
 
 
 def test_a_deadline_cut_short_by_the_maximum_says_so():

@@ -7,6 +7,7 @@ import os
 import random
 
 from tasktime import Estimator, Gpu, LlmWorkload, Model, Settings, Traffic
+from tasktime.domain.workload import with_output
 
 SEEDS = int(os.environ.get("SCENARIO_SEEDS", "0"))
 GPU = Gpu("RTX 4090", 24)
@@ -71,13 +72,14 @@ class World:
     def completed(self, job, seconds, gpu=GPU, model=MODEL, **more):
         return self.estimator.observe(model, job, gpu=gpu, duration_seconds=seconds, **more)
 
-    def run(self, job=None, *, slowdown=1.0, seconds=None, gpu=GPU, model=MODEL, **more):
-        """Run one task against its deadline, and say whether it finished."""
+    def run(self, job=None, *, slowdown=1.0, seconds=None, gpu=GPU, model=MODEL, live=False, **more):
+        """Run one task against its deadline, and say whether it finished. A `live` caller knows no output length."""
         job = job or self.job()
         seconds = seconds or self.noisy(true_seconds(job)) * slowdown
-        limit = self.estimator.deadline(model, job, gpu=gpu, **more).unclamped_seconds
+        asked = with_output(job, None) if live else job
+        limit = self.estimator.deadline(model, asked, gpu=gpu, **more).unclamped_seconds
         if seconds > limit:
-            self.estimator.observe_timeout(model, job, gpu=gpu, after_seconds=limit, **more)
+            self.estimator.observe_timeout(model, asked, gpu=gpu, after_seconds=limit, **more)
             return False
         return self.completed(job, seconds, gpu, model, **more)
 

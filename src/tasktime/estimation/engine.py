@@ -216,8 +216,7 @@ class Engine:
         job, duration = job.beforehand(), sample.duration_seconds
         timeout = shortest = sample.outcome.timeout_seconds
         if not (timeout and shortest):
-            if not sample.timed_out and (planned := with_output(job.workload, None)) is not job.workload:
-                job = replace(job, workload=planned).at(output_length(planned, self.settings.default_max_new_tokens))
+            job = job if sample.timed_out else job.planned(self.settings)
             limit = self._policy.limit(Query(record.task_type, record.model, record.gpu, 0), job)
             # Tasks that time out together were all given their deadline before the first made it back off.
             timeout = math.ceil(clamped(limit.seconds, self.settings))

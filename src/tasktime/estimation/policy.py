@@ -12,7 +12,7 @@ from tasktime.domain.conditions import Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Query
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import BYTES_PER_TOKEN, LlmWorkload, Workload
+from tasktime.domain.workload import BYTES_PER_TOKEN, LlmWorkload, Workload, output_length, with_output
 from tasktime.estimation.records import Catalog, R, Record
 from tasktime.estimation.workers import Pace
 from tasktime.settings import Settings
@@ -65,6 +65,12 @@ class Job(Struct, frozen=True, gc=False):
 
     def at(self, output: float) -> "Job":
         return replace(self, amounts=self.definition.amounts_at(output, self.values, self.amounts))
+
+    def planned(self, settings: Settings) -> "Job":
+        """Without the real length of its output."""
+        if (workload := with_output(self.workload, None)) is self.workload:
+            return self
+        return replace(self, workload=workload).at(output_length(workload, settings.default_max_new_tokens))
 
     def beforehand(self) -> "Job":
         """With the load as it was known at the start."""

@@ -17,10 +17,11 @@ BELIEVABLE_OVERRUN = 12.0
 
 TRIAL_SLOWDOWN = 50.0
 """In a trial, a task gets this many times its usual time. One that needs more is taken to have hung."""
-TIMEOUTS_BEFORE_TRIAL = (8, 32, 128)
-"""Timeouts beyond the miss rate that start the first trial, the second and each later one.
+FIRST_TRIAL_AFTER, RAREST_TRIAL_AFTER = 6, 128
+"""How many timeouts beyond the miss rate start a trial.
 
-A trial holds a hung task for long, so trials grow rare until one finds an honest task.
+A trial holds a hung task for long. So the number doubles with each trial, and goes to the most once one has found a
+hang. It starts again when one finds an honest task.
 """
 TRIAL_GAPS = 3
 """A trial lasts as many tasks as have lately held this many timeouts, so it meets an overdue one 19 times in 20."""
@@ -56,24 +57,27 @@ class Timeouts(Struct, array_like=True, gc=False):
     """Timeouts beyond those that the miss rate allows, with a run of them counted as one."""
     tasks: int = 0
     """Those that have finished while some were unexplained."""
-    trials: int = 0
-    """Since one last found an honest task."""
+    trial_after: int = FIRST_TRIAL_AFTER
     trial_tasks_left: int = 0
     awaits_verdict: bool = False
-    """The last trial has met no overdue task yet. Its slow tasks may end long after it."""
+    """The last trial is under way, or has met no overdue task yet. Its slow tasks may end long after it."""
+    lengths_told: bool = False
+    """The last timeout's deadline was set for a known length of output, as a live caller's never is."""
 
     @property
     def found_hangs(self) -> bool:
-        return self.trials > 0 and not self.awaits_verdict
+        return self.trial_after == RAREST_TRIAL_AFTER and not self.awaits_verdict
 
     def timed_out(self, overrun: float, *, had_trial_time: bool, shared: bool) -> None:
         if had_trial_time and self.backoff.factor == 1:
-            self.trial_tasks_left, self.awaits_verdict = 0, False
+            if self.awaits_verdict:
+                self.trial_after, self.trial_tasks_left, self.awaits_verdict = RAREST_TRIAL_AFTER, 0, False
             return
         self.unexplained += not self.last_missed
-        if self.unexplained >= TIMEOUTS_BEFORE_TRIAL[min(self.trials, len(TIMEOUTS_BEFORE_TRIAL) - 1)]:
+        if self.unexplained >= self.trial_after:
             self.trial_tasks_left = round(TRIAL_GAPS * self.tasks / self.unexplained)
-            self.unexplained, self.tasks, self.trials, self.awaits_verdict = 0.0, 0, self.trials + 1, True
+            self.trial_after = min(2 * self.trial_after, RAREST_TRIAL_AFTER)
+            self.unexplained, self.tasks, self.awaits_verdict = 0.0, 0, True
         self._back_off(overrun, True, shared)
 
     def finished(self, overrun: float, miss_rate: float, *, overdue: bool, shared: bool) -> int:
@@ -82,10 +86,11 @@ class Timeouts(Struct, array_like=True, gc=False):
         self.unexplained = max(self.unexplained - miss_rate, 0.0)
         self.tasks = self.tasks + 1 if self.unexplained else 0
         self.trial_tasks_left = max(self.trial_tasks_left - 1, 0)
+        self.awaits_verdict &= self.trial_after > FIRST_TRIAL_AFTER or self.trial_tasks_left > 0
         if not (overdue and self.awaits_verdict):
             return 1
-        self.trials, self.trial_tasks_left, self.awaits_verdict = 0, 0, False
-        return 1 + TIMEOUTS_BEFORE_TRIAL[0]
+        self.trial_after = FIRST_TRIAL_AFTER
+        return 1 + FIRST_TRIAL_AFTER // TRIAL_GAPS
 
     def _back_off(self, overrun: float, timed_out: bool, shared: bool) -> None:
         """Where the record is `shared` by workers, one miss may be one worker's fault, so it takes two in a row."""

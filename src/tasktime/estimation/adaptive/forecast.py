@@ -17,7 +17,7 @@ from bisect import bisect_left
 from itertools import accumulate
 from typing import NamedTuple
 
-from tasktime.domain.workload import output_of
+from tasktime.domain.workload import LlmWorkload, output_of
 from tasktime.estimation.adaptive.features import ALONE, Layout, Load
 from tasktime.estimation.adaptive.fit import TINY_SECONDS
 from tasktime.estimation.adaptive.prior import Prior
@@ -149,11 +149,8 @@ class Forecast:
             return "new worker"
         if situation in ("switching", "rested"):
             return "load"
-        return "larger" if self.record.extent.times_beyond(self.amounts(self.typical)) > 1 else "usual"
-
-    def is_longer_than_likely(self, output: int, budget: int | None) -> bool:
-        outputs, _ = self.lengths.for_budget(budget)
-        return outputs is not None and output > outputs.item(self._levels.deadline, 0)
+        known_beforehand = self.job.at(0) if isinstance(self.job.workload, LlmWorkload) else self.job
+        return "larger" if self.record.extent.times_beyond(self.amounts(known_beforehand)) > 1 else "usual"
 
     # The distribution
 
@@ -223,6 +220,8 @@ class Forecast:
             expected = self.seconds(amounts, likely) * math.pow(times, CROWDING)
             highest, times = crowding.within_seen(crowding.highest(job.conditions, seconds))
         hardest = times * (self.seconds if self.record.extent.holds(cold) else self._beyond_seen)(cold, highest)
+        if cold is not amounts:
+            hardest += (DELAY_ROOM - 1) * max(self.seconds(cold) - self.seconds(amounts), 0)
         if self.loaded:
             hardest += DELAY_ROOM * self._load_seconds() - self.weights[self.layout.loading]
         return Times(expected, max(expected, hardest))

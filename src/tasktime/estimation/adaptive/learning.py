@@ -56,6 +56,8 @@ def learn(at_start: Forecast, sample: Sample, job: Job, judge: Judge) -> None:
     forecast = at_start.again(judged, loaded=at_start.loaded if sample.timed_out else loaded)
     usual_deadline = forecast.usual_deadline()
     overrun = task.duration / clamped(usual_deadline, settings)
+    if sample.timed_out and not overtaken and task.duration >= NEARLY * (sample.outcome.timeout_seconds or math.inf):
+        overrun = max(overrun, 1.0)  # its deadline was ours, though we would now give a longer one
     stands_for = _learn_miss(forecast, sample, usual_deadline, overrun, workers_fault)
     if workers_fault and (record.samples or sample.timed_out):
         return
@@ -120,10 +122,13 @@ def _learn_miss(forecast: Forecast, sample: Sample, usual_deadline: float, overr
     timeouts, shared = record.missed.setdefault(forecast.kind(), Timeouts()), pace is not None
     if sample.timed_out:
         had_time = sample.duration_seconds >= NEARLY * clamped(forecast.trial_deadline(usual_deadline), settings)
+        timeouts.lengths_told = output_of(sample.workload)[0] is not None
         timeouts.timed_out(overrun, had_trial_time=had_time, shared=shared)
         return 1
-    output, budget = output_of(sample.workload)
-    overdue = timeouts.awaits_verdict and (overrun > 1 or forecast.is_longer_than_likely(output or 0, budget))
+    overdue = overrun > 1
+    if timeouts.awaits_verdict and not timeouts.lengths_told:
+        as_asked = forecast.again(forecast.job.planned(settings), loaded=forecast.loaded).usual_deadline()
+        overdue = sample.duration_seconds > clamped(as_asked, settings)
     return timeouts.finished(overrun, settings.target_miss_rate, overdue=overdue, shared=shared)
 
 
@@ -139,7 +144,7 @@ def _learn_duration(forecast: Forecast, task: Parts, stands_for: int, usual_dead
     if record.samples and not (is_outlier and job.new_worker):
         features = forecast.layout.features(task.amounts, task.met)
         # The fit has since learned from the tasks that ran beside this one. It had not when this one was asked about.
-        duration *= record.past.change(features, round(max(task.met))) if max(task.met) else 1.0
+        duration *= min(record.past.change(features, round(max(task.met))), 2) if max(task.met) else 1.0
         if is_outlier and too_slow:
             believable = min(duration, forecast.trial_deadline(usual_deadline))
             record.delays.add_unexplained(record.samples, believable, stands_for)

@@ -18,7 +18,7 @@ from tasktime.estimation.adaptive.record import AdaptiveRecord
 from tasktime.estimation.adaptive.unknowns import Lengths, levels_of
 from tasktime.estimation.policy import Job, Judge, Lesson, Limit, Trend, basis_of, initial_weights, terms_of
 from tasktime.estimation.records import Catalog, mean
-from tasktime.estimation.timeouts import TIMEOUTS_BEFORE_TRIAL, TRIAL_SLOWDOWN
+from tasktime.estimation.timeouts import FIRST_TRIAL_AFTER, TRIAL_SLOWDOWN
 from tasktime.settings import Settings
 from tasktime.task_types.definition import Definition, Vector
 from tasktime.task_types.registry import TaskTypes
@@ -157,7 +157,7 @@ class AdaptivePolicy:
 
     def _warning(self, record: AdaptiveRecord) -> str | None:
         card, target = record.scorecard, self._settings.target_miss_rate
-        if card.miss_rate < 2 * target or card.miss_rate * card.tasks < TIMEOUTS_BEFORE_TRIAL[0]:
+        if card.miss_rate < 2 * target or card.miss_rate * card.tasks < FIRST_TRIAL_AFTER:
             return None
         missed = f"{card.miss_rate:.2%} of recent tasks missed their deadline, and the target is {target:.2%}"
         if self._settings.timeout_multiplier:

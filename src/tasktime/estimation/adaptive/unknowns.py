@@ -22,17 +22,20 @@ from tasktime.settings import Settings
 
 SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.99, 0.997, 0.999)
 """The points of the distribution, besides the deadline's."""
-FEWEST_KEPT, MOST_KEPT = 250, 1000
-"""A window holds 1 / the miss rate tasks, within these limits."""
-PRIOR = 0.65
-SLOPE_RANK = 20
-"""A tail's slope is taken between the second largest value and this one."""
+FEWEST_KEPT, MOST_KEPT = 250, 2500
+"""What a window holds at a miss rate of 1% and of 0.1%: enough for two or three values to lie beyond the deadline."""
+RARE = 0.05
+"""A value with less than this share beyond it is in the tail."""
+TAIL_RANK = 20
+"""A tail starts at this rank from the top, and its slope is measured from there to the second largest."""
+LEAST_SLOPE, MOST_SLOPE = 0.1, 0.55
+"""A tenfold step in rarity makes a value from 1.3 to 3.5 times as large."""
 SHORT_MEMORY, LONG_MEMORY = 0.05, 0.01
 """The weight of the newest task in what must follow a change quickly, and in what describes the usual task."""
 
 
 def kept(settings: Settings) -> int:
-    return round(min(max(1 / settings.target_miss_rate, FEWEST_KEPT), MOST_KEPT))
+    return round(min(max(FEWEST_KEPT * 0.01 / settings.target_miss_rate, FEWEST_KEPT), MOST_KEPT))
 
 
 class Levels(NamedTuple):
@@ -43,10 +46,10 @@ class Levels(NamedTuple):
     deadline: int
     """The places of one half, and of 1 − the miss rate."""
     beyond: Array
-    """For each point, a row that shares its rarity between two unknowns in four ways.
+    """For each point, its own share beyond and a milder one: 0.001 and 0.1 for the 99.9th percentile.
 
-    One unknown is read along the row, from all of the rarity down to its median, and the other backwards. The
-    99.9th percentile thus pairs 0.001 with 0.5, and 0.0037 with 0.061. In normal scores the pairs lie on a circle.
+    Two independent unknowns are that rare together along a circle of their normal scores. One at the first share
+    with the other at the second is a corner of the octagon around that circle.
     """
 
 
@@ -54,44 +57,43 @@ class Levels(NamedTuple):
 def levels_of(miss_rate: float) -> Levels:
     normal, deadline = NormalDist(), min(1 - miss_rate, math.nextafter(1, 0))
     shares = tuple(sorted({*SHARES, deadline}))
-    cosines = [math.cos(math.radians(angle)) for angle in (0, 30, 60, 90)]
-    beyond = np.array([[normal.cdf(-normal.inv_cdf(share) * cosine) for cosine in cosines] for share in shares])
+    scores = [normal.inv_cdf(share) for share in shares]
+    beyond = np.array([[normal.cdf(-score), normal.cdf(-score * math.tan(math.pi / 8))] for score in scores])
     return Levels(shares, shares.index(0.5), shares.index(deadline), np.maximum(beyond, 1e-16))
 
 
 class Window(Struct, array_like=True, gc=False):
-    """The latest values of a logarithm, oldest first."""
+    """The latest values of a logarithm, oldest first. Two bytes hold one to within half a percent."""
 
     packed: bytearray = field(default_factory=bytearray)
     unread: int = 0
     tail_from: float = 0.0
 
     def __len__(self) -> int:
-        return len(self.packed) // 4
+        return len(self.packed) // 2
 
     def add(self, value: float, most: int, times: int = 1) -> bool:
         """Returns whether to `read` it again: a value has entered the tail, or a sixteenth of them are new."""
-        self.packed += struct.pack("<f", value) * times
-        del self.packed[: -4 * most]
+        self.packed += struct.pack("<e", value) * times
+        del self.packed[: -2 * most]
         self.unread += times
         return value > self.tail_from or 16 * self.unread > len(self)
 
-    def read(self, beyond: Array, slopes: tuple[float, float, float]) -> Array:
+    def read(self, beyond: Array, caution: float = 1.0) -> Array:
         """The values with those shares beyond them. Of n values, the kth largest has k / (n + 1) beyond it.
 
-        The largest is left out, so that no one task can move an answer. The next few are too few to trust, so from
-        there on the tail is exponential (Weissman's estimate): each e-fold in rarity adds the slope of the top
-        ranks, which is kept within `slopes`.
+        The largest is left out, so that no one task can move an answer. The rest of the top ranks are too few to
+        trust alone, so a rare value is at least that of an exponential tail (Weissman's estimate): each e-fold in
+        rarity adds a slope. `caution` reads that tail as if the shares were so many times rarer.
         """
-        largest_first = np.sort(np.frombuffer(self.packed, "<f4"))[::-1].astype(float)
-        ranks, slope_rank = beyond * (len(self) + 1), max(min(SLOPE_RANK, len(self) // 2), 3)
-        second, lower = largest_first.take([1, slope_rank - 1], mode="clip").tolist()
-        slope = min(max((second - lower) / math.log(slope_rank / 2), slopes[0]), slopes[1])
-        self.unread, self.tail_from = 0, lower
+        count, largest_first = len(self), np.sort(np.frombuffer(self.packed, "<f2").astype(float))[::-1]
+        ranks, tail_rank = beyond * (count + 1), max(min(TAIL_RANK, count // 2), 3)
         seen = largest_first.take(np.maximum(ranks.round().astype(int), 2) - 1, mode="clip")
-        tail = lower + slope * np.log(slopes[2] * slope_rank / ranks)
-        found: Array = np.where((ranks < slope_rank) & (beyond < RARE), np.maximum(tail, seen), seen)
-        return found
+        second, self.tail_from = largest_first.take([1, tail_rank - 1], mode="clip").tolist()
+        slope = (second - self.tail_from) / math.log(tail_rank / 2)
+        tail = self.tail_from + min(max(slope, LEAST_SLOPE), MOST_SLOPE) * np.log(caution * tail_rank / ranks)
+        self.unread = 0
+        return np.where((ranks < tail_rank) & (beyond < RARE), np.maximum(tail, seen), seen)
 
 
 # Luck
@@ -101,11 +103,10 @@ LEAST_SPREAD = 0.006
 """Added to every error, since a run of tasks that take just the same time promises little."""
 MOST_SPREADS = 5.0
 """An error counts as at most this many spreads in the spread itself."""
-LUCK_SLOPES = 0.2, 0.55, 1
 HARDEST_LUCK = 3.9
 """The luck at which a task meets the hardest case. By Laplace's law, one task in 100 has it."""
-RARE = 0.05
-"""Fewer tasks than this share are too few to show that bad luck is rarer than Laplace's law has it."""
+LUCK_TAIL = 0.65
+"""Real errors have a heavy tail. Rare bad luck is taken to grow at least with its rarity to this power."""
 
 
 class Luck(Struct, array_like=True, gc=False):
@@ -124,14 +125,14 @@ class Luck(Struct, array_like=True, gc=False):
 
     def at(self, level: int, miss_rate: float) -> list[float]:
         """Along that level's row of `Levels.beyond`."""
-        lucks: list[float] = (_by_laplace(miss_rate) if self.learned is None else self.learned)[level].tolist()
+        lucks: list[float] = (_prior_luck(miss_rate) if self.learned is None else self.learned)[level].tolist()
         return lucks
 
     def add(self, luck: float, times: int, settings: Settings) -> None:
         if self.window.add(math.asinh(luck), kept(settings), times) and self.tasks >= settings.warmup_samples - 1:
             beyond = levels_of(settings.target_miss_rate).beyond
-            least = np.where(beyond < RARE, _by_laplace(settings.target_miss_rate), -np.inf)
-            self.learned = np.maximum(np.sinh(self.window.read(beyond, LUCK_SLOPES)), least)
+            least = np.where(beyond < RARE, _prior_luck(settings.target_miss_rate), -np.inf)
+            self.learned = np.maximum(np.sinh(self.window.read(beyond)), least)
 
     def learn_spread(self, log_error: float, weight: float) -> None:
         self.tasks += weight
@@ -140,18 +141,19 @@ class Luck(Struct, array_like=True, gc=False):
 
 
 @lru_cache(maxsize=16)
-def _by_laplace(miss_rate: float) -> Array:
+def _prior_luck(miss_rate: float) -> Array:
     beyond = levels_of(miss_rate).beyond
     return np.where(
         beyond < 1 / 2,
-        np.maximum(-np.log(2 * beyond), HARDEST_LUCK * (0.01 / beyond) ** PRIOR),
+        np.maximum(-np.log(2 * beyond), HARDEST_LUCK * (0.01 / beyond) ** LUCK_TAIL),
         FIRST_SPREAD * np.log(2 - 2 * beyond),
     )
 
 
 # The output's length
 
-LENGTH_SLOPES = 0.1, 0.55, 2.5
+LENGTH_CAUTION = 2.0
+"""What people ask a model changes, and a killed answer shows no length. So lengths are read as this much rarer."""
 BUDGET_RATIO = 4
 """Budgets are *alike* from one power of this up to the next: 1,024 to 4,095, for example."""
 _NO_BUDGET, _LARGEST_BUDGETS = -1, 9
@@ -171,7 +173,7 @@ class Lengths(Struct, array_like=True, gc=False):
             length = max(length, BUDGET_RATIO ** (kind + 1))
         window = self.windows.setdefault(kind, Window())
         if window.add(math.log1p(length), kept(settings), times) and len(window) >= settings.warmup_samples:
-            logs = window.read(levels_of(settings.target_miss_rate).beyond, LENGTH_SLOPES)
+            logs = window.read(levels_of(settings.target_miss_rate).beyond, LENGTH_CAUTION)
             self.learned[kind] = np.expm1(logs).round()
 
     def for_budget(self, budget: int | None) -> tuple[Array | None, bool]:
@@ -195,7 +197,6 @@ HEADROOM = 2.0
 """A rising load may go on this many times as fast, to this many times the highest seen."""
 ARRIVALS = 3.0
 """Where tasks overlap, this many more may come unforeseen, and one more for each this many in flight."""
-LOAD_SLOPES = 0.0, 0.3, 2.5
 
 Start = Literal["alone", "busy", "untold"]
 
@@ -258,7 +259,7 @@ class Crowding(Struct, array_like=True, gc=False):
         for start, surprise in surprises.items():
             window = self.windows.setdefault(start, Window())
             if window.add(math.log(surprise), FEWEST_KEPT) and self.peak:
-                self.surprises[start] = max(math.exp(window.read(np.array([miss_rate]), LOAD_SLOPES).item()), 1.0)
+                self.surprises[start] = max(math.exp(window.read(np.array([miss_rate])).item()), 1.0)
         self.peak = max(self.peak, *met)
         self.usual += (met.beside - self.usual) * max(1 / (tasks + 1), LONG_MEMORY)
 
@@ -307,7 +308,8 @@ def situation_of(job: Job) -> Situation:
 class Tally(Struct, array_like=True, gc=False):
     tasks: int = 0
     share: float = 0.0
-    """The recent share of them that loaded the model."""
+    """The recent share of them that loaded the model. The first to do so is left out, as in a window."""
+    has_loaded: bool = False
 
 
 class Delays(Struct, array_like=True, gc=False):
@@ -346,7 +348,8 @@ class Delays(Struct, array_like=True, gc=False):
     def count(self, job: Job, loaded: bool, settings: Settings) -> None:
         tally = self.tallies.setdefault(situation_of(job), Tally())
         tally.tasks += 1
-        tally.share += (loaded - tally.share) * max(1 / tally.tasks, settings.target_miss_rate)
+        tally.share += ((loaded and tally.has_loaded) - tally.share) * max(1 / tally.tasks, settings.target_miss_rate)
+        tally.has_loaded |= loaded
 
     def add_load(self, seconds: float) -> None:
         self.slowest_load = max(self.slowest_load * (1 - SHORT_MEMORY), seconds)
