@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 from benchmarks.tables import Target, show
 from benchmarks.traces import load_all
 from tasktime import Conditions, Settings, Workload
-from tasktime.backtesting.replay import key_of, replay
+from tasktime.backtesting.replay import hindsight_scores, key_of
 from tasktime.backtesting.scores import COLD_ROWS, ScoreTally
 from tasktime.backtesting.timeline import End, timeline
 
@@ -29,7 +29,7 @@ class PeersJob(NamedTuple):
 
 def ours(samples, policy="adaptive", rate=0.01, closed_loop=False):
     settings = Settings(policy=policy, target_miss_rate=rate)
-    return asdict(replay(samples, settings, closed_loop=closed_loop).scores)
+    return asdict(hindsight_scores(samples, settings, closed_loop=closed_loop).overall.scores())
 
 
 def theirs(samples, peer):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tasktime.backtesting.replay import Replay, fixed_timeout, replay
+from tasktime.backtesting.replay import Replay, effect_of, fixed_timeout, replay
 from tasktime.backtesting.scores import Effect
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
@@ -41,11 +41,11 @@ def compare_timings(
             on_task()
             yield sample
 
-    results = [replay(samples(), replace(settings, policy=policy)) for policy in policies]
+    results = [replay(samples, replace(settings, policy=policy)) for policy in policies]
     if not results[0].effect.tasks:
         raise InvalidInput(trace, "holds no finished task to replay")
     adaptive = replace(settings, policy="adaptive", timeout_multiplier=None)
     rates = sorted({*MISS_RATES, settings.target_miss_rate}, reverse=True) if trade_off else []
-    effects = {rate: replay(samples(), replace(adaptive, target_miss_rate=rate)).effect for rate in rates}
+    effects = {rate: effect_of(samples(), replace(adaptive, target_miss_rate=rate)) for rate in rates}
     fixed = fixed_timeout(samples(), fixed_seconds) if fixed_seconds else None
     return Comparison(trace, results, fixed, effects, read.spool.skipped)

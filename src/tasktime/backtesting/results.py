@@ -17,10 +17,15 @@ from tasktime.sources.timings import Source, Timings, how_to_read
 
 
 class BacktestResult(Scores, frozen=True, kw_only=True):
-    """One policy's scores on one trace."""
+    """One policy's scores on one trace.
+
+    The fields of `Scores` judge the fit, which is told each task's real output length. `at_start` and `deadlines`
+    rest on what a live caller knows.
+    """
 
     trace: str
     policy: str
+    at_start: Scores
     deadlines: Effect
     fixed_timeout: Effect | None
     logged_timeouts: int
@@ -63,6 +68,7 @@ def results_of(comparison: Comparison) -> list[BacktestResult]:
             **asdict(replay.scores),
             trace=comparison.trace,
             policy=replay.settings.policy,
+            at_start=replay.at_start,
             deadlines=replay.effect,
             fixed_timeout=comparison.fixed,
             logged_timeouts=replay.logged_timeouts,

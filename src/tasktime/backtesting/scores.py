@@ -12,7 +12,7 @@ _QUANTILE = 0.99
 
 
 class Scores(Struct, frozen=True, kw_only=True):
-    """With the real output length and no clamps. With d = ln(deadline / duration):"""
+    """How close estimates and deadlines came. With d = ln(deadline / duration):"""
 
     warm_rows: int
     cold_rows: int

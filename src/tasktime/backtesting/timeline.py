@@ -81,7 +81,8 @@ def _end(start: Start, counted: Conditions | None) -> End:
     sample, mean = start.sample, start.sample.conditions.mean_in_flight
     outcome = replace(sample.outcome, estimated_seconds=None, timeout_seconds=None)
     if start.killed_after:
-        sample, outcome = replace(sample, duration_seconds=start.killed_after, timed_out=True), Outcome()
+        outcome = Outcome(timeout_seconds=start.killed_after)
+        sample = replace(sample, duration_seconds=start.killed_after, timed_out=True, outcome=outcome)
     if counted and (sample.conditions.in_flight is None or (start.killed_after and mean is not None)):
         mean = counted.mean_in_flight
     conditions = replace(start.conditions, mean_in_flight=mean)

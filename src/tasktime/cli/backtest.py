@@ -8,8 +8,8 @@ import typer
 from msgspec.structs import asdict
 
 from tasktime.backtesting.comparison import Comparison, compare_timings
+from tasktime.backtesting.replay import RecordScores, Replay
 from tasktime.backtesting.results import BacktestResult, results_of
-from tasktime.backtesting.scores import Scores
 from tasktime.cli import timings
 from tasktime.cli.flags import SHARED_SETTINGS, Json, with_fields, with_settings
 from tasktime.cli.output import progress, say, show_json, show_table, tell, whole_file
@@ -21,14 +21,14 @@ from tasktime.presentation.misses import Misses, target_of
 from tasktime.settings import POLICIES, Settings
 from tasktime.sources.timings import HowToRead
 
-_SCORE_TITLES = ">Tasks", ">Error", ">Misses", ">Slack", ">Loss", ">Cold error"
+_SCORE_TITLES = ">Tasks", ">Misses", ">Slack", ">Error", ">Fit error"
 _RECORDS_SHOWN = 40
 _KEY = (
     "The adaptive policy is tasktime's default, and relay is the simpler one of Crynux Relay. "
-    "Error is the mean |ln(estimate / duration)|. Misses are tasks that outlast their deadline, slack is the deadline "
-    "over the duration, and loss weighs both as a 99% deadline would; lower is better. These use the real output "
-    "length and no clamps, so the table's misses differ from the tasks killed. "
-    "Tasks that started before 10 of their record had finished count only in the cold error."
+    "Misses are tasks that outlast their deadline, slack is the deadline over the duration, and error is the mean "
+    "|ln(estimate / duration)|. All three rest on what was known when each task started. The fit error is the error "
+    "that is left once the real output length is known. "
+    "The table leaves out tasks that started before 10 of their record had ended."
 )
 
 
@@ -97,6 +97,7 @@ def _compare(
 def _as_json(result: BacktestResult) -> dict[str, Any]:
     records = [
         {"task_type": r.task_type, **gpu_fields(r.gpu), **model_fields(r.model), **asdict(r.scores)}
+        | {"at_start": r.at_start}
         for r in result.records
     ]
     return {"trace": result.trace, "policy": result.policy} | asdict(result) | {"records": records}
@@ -110,7 +111,7 @@ def _show(comparison: Comparison) -> None:
         [
             f"{records[0].model} on {records[0].gpu}" if not index else "",
             result.settings.policy,
-            *_cells(record.scores),
+            *_cells(record),
         ]
         for records in list(zip(*(result.records for result in comparison.results), strict=True))[:_RECORDS_SHOWN]
         for index, (result, record) in enumerate(zip(comparison.results, records, strict=True))
@@ -118,7 +119,7 @@ def _show(comparison: Comparison) -> None:
     if len(first.records) > _RECORDS_SHOWN:
         rows.append([f"{len(first.records) - _RECORDS_SHOWN:,} more; --json has them all"])
     for index, result in enumerate(comparison.results):
-        rows.append(["" if index else "Overall", result.settings.policy, *_cells(result.scores)])
+        rows.append(["" if index else "Overall", result.settings.policy, *_cells(result)])
     show_table(["Record", "Policy", *_SCORE_TITLES], rows)
     for result in comparison.results:
         if target := target_of(result.settings):
@@ -144,15 +145,12 @@ def _show(comparison: Comparison) -> None:
     say()
 
 
-def _cells(scores: Scores) -> list[str]:
-    errors = [units.NOTHING if error is None else f"{error:.3f}" for error in (scores.warm_error, scores.cold_error)]
-    misses = Misses.of(scores, None)
-    tasks = f"{scores.warm_rows + scores.cold_rows:,}"
+def _cells(result: Replay | RecordScores) -> list[str]:
+    scores, misses = result.at_start, Misses.of(result.at_start, None)
+    errors = scores.warm_error, result.scores.warm_error
     return [
-        tasks,
-        errors[0],
+        f"{scores.warm_rows + scores.cold_rows:,}",
         f"{misses.rate} ({misses.counts})" if misses.tasks else units.NOTHING,
         units.number(scores.slack),
-        units.number(scores.deadline_loss),
-        errors[1],
+        *[units.NOTHING if error is None else f"{error:.3f}" for error in errors],
     ]

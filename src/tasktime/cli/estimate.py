@@ -1,8 +1,10 @@
 """`tasktime estimate`"""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
+import typer
 from msgspec.structs import asdict
 
 from tasktime.cli.flags import STORE_SETTINGS, Json, check_sizes, with_fields, with_settings
@@ -10,6 +12,7 @@ from tasktime.cli.output import say, show_json, show_table, tell
 from tasktime.codec.flat import read_question
 from tasktime.codec.vocabulary import JOB_FIELDS, WORKER, Field
 from tasktime.config import Config
+from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
@@ -28,10 +31,28 @@ _GUESSED = "Guesses, which rest on no task of this model on this GPU:"
 
 @with_settings(STORE_SETTINGS)
 @with_fields(_FIELDS, "The job")
-def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -> None:
+def estimate(
+    *,
+    quantile: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="Also the time within which this share of such jobs end.")
+    ] = None,
+    chance_within: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Also the chance that the job ends within this time.")
+    ] = None,
+    remaining_after: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Also the usual time left for a job that has run this long.")
+    ] = None,
+    progress: Annotated[
+        float | None, typer.Option(metavar="SHARE", help="With --remaining-after: how much of it is done.")
+    ] = None,
+    as_json: Json = False,
+    fields: dict[str, Any],
+    config: Config,
+) -> None:
     """Estimate, deadline and terms for one job. With no GPU named: every known GPU, measured ones first."""
     from tasktime.cli import store
 
+    readings = _readings(quantile, chance_within, remaining_after, progress)
     if fields.get("task_args", "").startswith("@"):
         try:
             fields["task_args"] = Path(fields["task_args"][1:]).read_bytes()
@@ -48,18 +69,52 @@ def estimate(*, as_json: Json = False, fields: dict[str, Any], config: Config) -
     if remark := unknown_gpu(engine, question.gpu):
         tell(remark)
     if as_json:
-        show_json([_as_json(*outlook) for outlook in calculation.outlooks])
+        show_json(
+            [
+                _as_json(*outlook) | {each.key: each.read(outlook.estimate) for each in readings}
+                for outlook in calculation.outlooks
+            ]
+        )
     else:
-        _show(calculation)
+        _show(calculation, readings)
 
 
-def _show(calculation: Calculation) -> None:
+class _Reading(NamedTuple):
+    """One more number to read from each estimate's distribution."""
+
+    key: str
+    title: str
+    read: Callable[[Estimate], float]
+    shown: Callable[[float], str] = units.duration
+
+
+def _readings(share: float | None, within: float | None, after: float | None, progress: float | None) -> list[_Reading]:
+    readings = []
+    if share is not None:
+        if not 0 < share < 1:
+            raise InvalidInput("--quantile", "must lie between 0 and 1, such as 0.95")
+        readings.append(_Reading("quantile_seconds", f"{100 * share:g}% within", lambda each: each.quantile(share)))
+    if within is not None:
+        title = f"Within {units.duration(checks.number('--chance-within', within))}"
+        readings.append(_Reading("chance_within", title, lambda each: each.chance_within(within), units.percent))
+    if progress is not None and (after is None or not 0 <= progress <= 1):
+        raise InvalidInput("--progress", "must be from 0 to 1, and needs --remaining-after for the time so far")
+    if after is not None:
+        title = f"Left after {units.duration(checks.number('--remaining-after', after, allow_zero=True))}"
+        readings.append(_Reading("remaining_seconds", title, lambda each: each.remaining_seconds(after, progress)))
+    return readings
+
+
+def _show(calculation: Calculation, readings: list[_Reading]) -> None:
     say(f"{calculation.job}\n")
     for heading, outlooks in ((_MEASURED, calculation.measured), (_GUESSED, calculation.guesses)):
         if outlooks:
             say(heading)
-            rows = [[gpu or calculation.any_gpu, *_cells(estimate, deadline)] for gpu, estimate, deadline in outlooks]
-            show_table(["GPU", ">Estimate", ">Typical", ">Deadline", "Terms", "Basis"], rows)
+            rows = [
+                [each.gpu or calculation.any_gpu, *_cells(each.estimate, each.deadline, readings)] for each in outlooks
+            ]
+            more = [f">{each.title}" for each in readings]
+            show_table(["GPU", ">Estimate", ">Typical", *more, ">Deadline", "Terms", "Basis"], rows)
             say()
     if calculation.has_ranges:
         say("Under the typical time is the range in which 8 of 10 such tasks end.")
@@ -85,7 +140,7 @@ def _as_json(gpu: Gpu | None, estimate: Estimate, deadline: Deadline | None) -> 
     return {"gpu_name": gpu and gpu.name, "gpu_vram": gpu and gpu.vram, **asdict(estimate), **limits}
 
 
-def _cells(estimate: Estimate, deadline: Deadline | None) -> list[str]:
+def _cells(estimate: Estimate, deadline: Deadline | None, readings: list[_Reading]) -> list[str]:
     timeout = units.duration(deadline.timeout_seconds if deadline else None) + (
         " (capped)" if deadline and deadline.capped else ""
     )
@@ -93,4 +148,5 @@ def _cells(estimate: Estimate, deadline: Deadline | None) -> list[str]:
     typical = units.duration(estimate.typical_seconds)
     if estimate.high_seconds > estimate.low_seconds:
         typical += f"\n{units.duration(estimate.low_seconds)} to {units.duration(estimate.high_seconds)}"
-    return [units.duration(estimate.seconds), typical, timeout, "\n".join(terms), str(estimate.basis)]
+    more = [each.shown(each.read(estimate)) for each in readings]
+    return [units.duration(estimate.seconds), typical, *more, timeout, "\n".join(terms), str(estimate.basis)]

@@ -23,8 +23,10 @@ def records(*, as_json: Json = False, config: Config) -> None:
     if as_json:
         show_json([RecordData.of(engine.record(number)) for number in numbers])
     elif numbers:
-        rows = (_row(RecordView.of(engine, number)) for number in numbers)
-        show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Speed"], rows)
+        found = [RecordView.of(engine, number) for number in numbers]
+        show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Speed"], map(_row, found))
+        for summary in (record.summary for record in found if record.summary.warning):
+            say(f"{summary.model} on {summary.gpu}: {summary.warning}.")
     else:
         say("No records yet. Add timings with tasktime import or tasktime probe.")
 

@@ -54,6 +54,11 @@ class Distribution(Struct, frozen=True):
         trust = min(done / _TELLING_PROGRESS, 1)
         return math.pow(left, 1 - trust) * math.pow(elapsed * (1 - done) / done, trust)
 
+    def with_median(self, seconds: float) -> "Distribution":
+        """The same shape, scaled."""
+        times = seconds / max(self.quantile(0.5), _TINY)
+        return Distribution(self.shares, tuple([times * each for each in self.seconds]))
+
     def _seconds_at(self, odds: float) -> float:
         (odds_0, log_0), (odds_1, log_1) = self._line(bisect_left(self.shares, odds, key=_log_odds))
         return math.exp(min(log_0 + (log_1 - log_0) * (odds - odds_0) / (odds_1 - odds_0), 700))

@@ -116,7 +116,7 @@ class Engine:
         checked_gpu(question.gpu)
         definition = self._checked(question)
         with self._lock:
-            seconds, _, predicted, basis = self._policy.limit(question.query(), self._job(question))
+            seconds, predicted, basis = self._policy.limit(question.query(), self._job(question))
         if not (basis.samples or definition.has_initial_coefficients):  # nothing says how long it may take
             seconds = max(seconds, self.settings.max_timeout_seconds)
         return Deadline(
@@ -188,8 +188,8 @@ class Engine:
         output = output_length(workload, self.settings.default_max_new_tokens)
         values = definition.values(workload, output, conditions.model_switched)
         new_worker = about.worker is not None and not known
-        paces = worker.paces if worker else {}
-        return Job(definition, workload, definition.amounts(values), values, conditions, paces, new_worker)
+        amounts, paces = definition.amounts(values), worker.paces if worker else {}
+        return Job(definition, workload, *output_of(workload), amounts, values, conditions, paces, new_worker)
 
     def _as_allowed(self, timeout: Sample) -> Sample:
         """A timeout's output is how far it got, and is dropped, since its deadline was set for its budget.
@@ -217,10 +217,9 @@ class Engine:
         timeout = shortest = sample.outcome.timeout_seconds
         if not (timeout and shortest):
             job = job if sample.timed_out else job.planned(self.settings)
-            limit = self._policy.limit(Query(record.task_type, record.model, record.gpu, 0), job)
+            seconds, usual = self._policy.own_limit(record, job)
             # Tasks that time out together were all given their deadline before the first made it back off.
-            timeout = math.ceil(clamped(limit.seconds, self.settings))
-            shortest = clamped(limit.usual_seconds, self.settings)
+            timeout, shortest = math.ceil(clamped(seconds, self.settings)), clamped(usual, self.settings)
         if sample.timed_out:
             return duration if duration >= NEARLY * shortest else None
         return timeout

@@ -12,7 +12,7 @@ from tasktime.domain.conditions import Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Query
 from tasktime.domain.sample import Sample
-from tasktime.domain.workload import BYTES_PER_TOKEN, LlmWorkload, Workload, output_length, with_output
+from tasktime.domain.workload import BYTES_PER_TOKEN, LlmWorkload, Workload
 from tasktime.estimation.records import Catalog, R, Record
 from tasktime.estimation.workers import Pace
 from tasktime.settings import Settings
@@ -39,6 +39,9 @@ class Job(Struct, frozen=True, gc=False):
 
     definition: Definition
     workload: Workload
+    output: int | None
+    budget: int | None
+    """The real length of its output and the most that it may have, where known. Only an LLM has a budget above 0."""
     amounts: Vector
     """Of its terms, with nothing cached: for the real output, else the budget, else the default."""
     values: Mapping[str, float]
@@ -63,14 +66,12 @@ class Job(Struct, frozen=True, gc=False):
             return cached
         return cached / max(self.prompt_tokens, cached) if self.prompt_tokens else 0.0
 
-    def at(self, output: float) -> "Job":
-        return replace(self, amounts=self.definition.amounts_at(output, self.values, self.amounts))
-
     def planned(self, settings: Settings) -> "Job":
         """Without the real length of its output."""
-        if (workload := with_output(self.workload, None)) is self.workload:
+        if self.output is None:
             return self
-        return replace(self, workload=workload).at(output_length(workload, settings.default_max_new_tokens))
+        output = settings.default_max_new_tokens if self.budget is None else self.budget
+        return replace(self, output=None, amounts=tuple(self.definition.amounts_at(output, self.values, self.amounts)))
 
     def beforehand(self) -> "Job":
         """With the load as it was known at the start."""
@@ -83,8 +84,6 @@ class Limit(NamedTuple):
     """A deadline, before `min_timeout_seconds` and `max_timeout_seconds`."""
 
     seconds: float
-    usual_seconds: float
-    """What it would be with no timeouts to explain."""
     predicted_seconds: float
     basis: Basis
 
@@ -122,6 +121,9 @@ class Policy(Protocol[R]):
     def estimate(self, query: Query, job: Job) -> Estimate: ...
 
     def limit(self, query: Query, job: Job) -> Limit: ...
+
+    def own_limit(self, record: R, job: Job) -> tuple[float, float]:
+        """For a ready record's live scores: its deadline, and what that would be with no timeouts to explain."""
 
     def trend(self, record: R) -> Trend: ...
 

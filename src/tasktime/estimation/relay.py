@@ -132,7 +132,11 @@ class RelayPolicy:
         if basis.cold_start:
             rivals.append(self._initial[query.task_type])
         predicted = max(dot(weights, job.amounts) for weights in rivals)
-        return Limit(predicted * self._multiplier, predicted * self._multiplier, predicted, basis)
+        return Limit(predicted * self._multiplier, predicted, basis)
+
+    def own_limit(self, record: RelayRecord, job: Job) -> tuple[float, float]:
+        seconds = self._multiplier * dot(record.weights, job.amounts)
+        return seconds, seconds
 
     def trend(self, record: RelayRecord) -> Trend:
         return Trend()

@@ -72,10 +72,10 @@ class Scorecard(Struct, array_like=True, gc=False):
         load = _UNKNOWN_LOAD if in_flight is None else min(in_flight, _MOST_LOAD)
         self.packed_history += _POINT.pack(at, duration, estimate, timeout, timed_out, loaded, load)
         if self.tasks > HISTORY:
-            oldest = bytes(self.packed_history[: _POINT.size])
-            del self.packed_history[: _POINT.size]
-            if next(_unpacked(oldest)).missed:
+            if Point(*_POINT.unpack_from(self.packed_history)).missed:
+                oldest = self.packed_history[: _POINT.size]
                 self.packed_misses = (self.packed_misses + oldest)[-EARLIER_MISSES * _POINT.size :]
+            del self.packed_history[: _POINT.size]
 
     def add_usual(self, seconds: float, amounts: Vector) -> None:
         usual = self.usual or UsualTask(seconds, amounts, tasks=0)

@@ -37,14 +37,15 @@ def begin(
     )
     # Where nobody knows, allow time for a load, but neither expect one nor learn the task as one.
     allowed = replace(expected, conditions=replace(mark.conditions, model_switched=switched is not False))
-    timeout = engine.deadline(allowed).timeout_seconds
+    timeout, estimate = engine.deadline(allowed).timeout_seconds, engine.estimate(expected)
     return TaskRun(
         worker=offer.worker,
         gpu=offer.capability.gpu,
         started=now,
         model_switched=bool(switched),
         timeout_seconds=timeout,
-        expected_seconds=engine.estimate(expected).typical_seconds,
+        expected_seconds=estimate.typical_seconds,
+        distribution=estimate.distribution,
         limit_seconds=max(timeout, 0 if engine.settings.enforce_deadlines else engine.settings.max_timeout_seconds),
         request_id=offer.request_id,
         mark=mark,

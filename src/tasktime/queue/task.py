@@ -6,15 +6,13 @@ from typing import Literal
 from msgspec import Struct
 
 from tasktime.domain.conditions import UNKNOWN, Conditions
+from tasktime.domain.distribution import Distribution
 from tasktime.domain.identity import Gpu
 from tasktime.domain.order import Capability, Order
 from tasktime.fleet.traffic import Mark
 
 Status = Literal["queued", "started", "score_ready", "validated", "succeeded", "failed", "invalidated", "aborted"]
 TERMINAL: frozenset[Status] = frozenset({"succeeded", "failed", "invalidated", "aborted"})
-
-_TAIL = 6  # of the log-logistic law: an overdue task is expected to need about 12% more of its time so far
-_TELLING_PROGRESS = 0.25  # from here on, a task's own pace says all, and its estimate nothing
 
 
 class Moment(Struct, frozen=True):
@@ -61,20 +59,24 @@ class TaskRun(Struct, frozen=True, kw_only=True):
     """When the last heartbeat came, on the uptime clock and from the start."""
     progress: float | None = None
     progress_after_seconds: float = 0.0
+    distribution: Distribution | None = None
+    """Of its duration, as it was known at its start."""
 
     @property
     def lease_ends(self) -> float:
         return self.started.uptime + self.heard_after_seconds + (self.lease_seconds or math.inf)
 
     def remaining_seconds(self, now: Moment) -> float:
-        """The median time still to go, given that the task has lasted this long. It never reaches zero early."""
+        """The usual time still to go, given that the task has lasted this long, and at most until it is stopped."""
         elapsed, expected = max(now.wall - self.started.wall, 0), self.expected_seconds
-        if self.progress:
-            trust = min(self.progress / _TELLING_PROGRESS, 1)
-            expected = math.pow(expected, 1 - trust) * math.pow(self.progress_after_seconds / self.progress, trust)
-        scale = max(elapsed, expected, 1e-9)
-        total = scale * math.pow((expected / scale) ** _TAIL + 2 * (elapsed / scale) ** _TAIL, 1 / _TAIL)
-        return max(min(total - elapsed, self.started.uptime + self.limit_seconds - now.uptime), 0)
+        distribution = self.distribution or Distribution((0.1, 0.9), (expected, expected))
+        if self.progress:  # its pace is that of its last report
+            then = self.progress_after_seconds
+            total = then + distribution.remaining_seconds(then, self.progress)
+            distribution = distribution.with_median(total)
+        return max(
+            min(distribution.remaining_seconds(elapsed), self.started.uptime + self.limit_seconds - now.uptime), 0
+        )
 
 
 class Attempt(Struct, frozen=True, kw_only=True):

@@ -82,12 +82,12 @@ class Definition:
     def amounts(self, values: Mapping[str, float]) -> Vector:
         return tuple([term.amount(values) for term in self.terms])
 
-    def amounts_at(self, output: float, values: Mapping[str, float], amounts: Vector) -> Vector:
+    def amounts_at(self, output: float, values: Mapping[str, float], amounts: Vector) -> list[float]:
         """An LLM job's amounts for another length of output."""
         changed, values = list(amounts), {**values, **_output_values(values, output)}
         for index, term in self._output_terms:
             changed[index] = term.amount(values)
-        return tuple(changed)
+        return changed
 
     @cached_property
     def _output_terms(self) -> list[tuple[int, Term]]:

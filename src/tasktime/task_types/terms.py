@@ -49,7 +49,9 @@ class Term:
         product = 1.0
         for size, power in self.factors:
             product *= values.get(size, 0) ** power
-        return 0.0 if product < _LEAST_AMOUNT else min(product, _MOST_AMOUNT) / self.per
+        if _LEAST_AMOUNT <= product <= _MOST_AMOUNT:
+            return product / self.per
+        return 0.0 if product < _LEAST_AMOUNT else _MOST_AMOUNT / self.per
 
 
 def product(**powers: float) -> Factors:

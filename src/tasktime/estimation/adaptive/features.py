@@ -71,9 +71,15 @@ class Layout:
         causes = [term.cause for term in definition.terms]
         self.memory = causes.index(definition.memory_term) if definition.memory_term else None
 
-    def amounts(self, job: Job, cached_share: float, loaded: bool, cliff: "Cliff | None") -> Vector:
-        """A term that depends on the prompt alone costs what it does for the whole, less for the cached part."""
-        amounts = [*job.amounts, cached_share and cached_share * job.prompt_tokens]
+    def amounts(
+        self, job: Job, output: float | None, cached_share: float, loaded: bool, cliff: "Cliff | None"
+    ) -> Vector:
+        """At that length of output, or else at the job's own.
+
+        A term that depends on the prompt alone costs what it does for the whole, less for the cached part.
+        """
+        amounts = list(job.amounts) if output is None else self.definition.amounts_at(output, job.values, job.amounts)
+        amounts.append(cached_share and cached_share * job.prompt_tokens)
         amounts[self.loading] = float(loaded)
         if cached_share:
             for term, power in self._prompt_powers:
@@ -108,6 +114,12 @@ class Extent(Struct, array_like=True, gc=False):
         if not (self.most and self.holds(amounts)):
             self.least = tuple(map(min, self.least or amounts, amounts))
             self.most = tuple(map(max, self.most or amounts, amounts))
+
+    def raised(self, amounts: Vector) -> Vector:
+        return tuple([least if amount < least else amount for amount, least in zip(amounts, self.least, strict=True)])
+
+    def lowered(self, amounts: Vector) -> Vector:
+        return tuple([most if amount > most else amount for amount, most in zip(amounts, self.most, strict=True)])
 
     def times_beyond(self, amounts: Vector) -> float:
         """How many times the most that was seen the job has of any term, or 1."""

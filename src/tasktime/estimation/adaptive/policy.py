@@ -12,10 +12,10 @@ from tasktime.domain.sample import Sample
 from tasktime.estimation import serialization
 from tasktime.estimation.adaptive import learning
 from tasktime.estimation.adaptive.features import Layout, Load
-from tasktime.estimation.adaptive.forecast import Forecast
+from tasktime.estimation.adaptive.forecast import Evidence, Forecast
 from tasktime.estimation.adaptive.prior import Prior, prior_for
 from tasktime.estimation.adaptive.record import AdaptiveRecord
-from tasktime.estimation.adaptive.unknowns import Lengths, levels_of
+from tasktime.estimation.adaptive.unknowns import Lengths, Levels
 from tasktime.estimation.policy import Job, Judge, Lesson, Limit, Trend, basis_of, initial_weights, terms_of
 from tasktime.estimation.records import Catalog, mean
 from tasktime.estimation.timeouts import FIRST_TRIAL_AFTER, TRIAL_SLOWDOWN
@@ -34,7 +34,7 @@ _ANY_GPU = Gpu("any", 1)
 class AdaptivePolicy:
     def __init__(self, settings: Settings, task_types: TaskTypes) -> None:
         self.catalog = Catalog[AdaptiveRecord]()
-        self._settings = settings
+        self._settings, self._levels = settings, Levels.of(settings)
         self._layouts = {definition.name: Layout(definition) for definition in task_types}
         self._lengths: dict[str, Lengths] = {}
         """By the model's name, since the length of an output does not depend on the GPU."""
@@ -42,13 +42,12 @@ class AdaptivePolicy:
     def limit(self, query: Query, job: Job) -> Limit:
         """Where several records match, as for a dtype of `auto`, the longest deadline stands."""
         forecasts = self._forecasts(query, job)
-        usual = [forecast.usual_deadline() for forecast in forecasts]
-        return Limit(
-            max([forecast.lengthened(seconds) for forecast, seconds in zip(forecasts, usual, strict=True)]),
-            max(usual),
-            max([forecast.typical_seconds for forecast in forecasts]),
-            self._basis(forecasts),
-        )
+        seconds, typical = max([(forecast.deadline(), forecast.typical_seconds) for forecast in forecasts])
+        return Limit(seconds, typical, self._basis(forecasts))
+
+    def own_limit(self, record: AdaptiveRecord, job: Job) -> tuple[float, float]:
+        forecast = self._forecast(record, job)
+        return forecast.lengthened(usual := forecast.usual_deadline()), usual
 
     def estimate(self, query: Query, job: Job) -> Estimate:
         """Where several records match, their plain mean."""
@@ -127,7 +126,9 @@ class AdaptivePolicy:
         if prior is None and record.samples < self._settings.warmup_samples:
             prior = self._prior(Query(record.task_type, record.model, record.gpu, 0))
         lengths = self._lengths.get(record.model.name, _NO_LENGTHS)
-        return Forecast(record, job, self._layouts[record.task_type], lengths, prior, self._settings)
+        return Forecast(
+            Evidence(record, lengths, prior, self._layouts[record.task_type], self._levels, self._settings), job
+        )
 
     def _prior(self, query: Query) -> Prior:
         return prior_for(query, self._layouts[query.task_type].definition, self.catalog, self._settings)
@@ -141,17 +142,16 @@ class AdaptivePolicy:
         """Its tail reaches the deadline where that has been lengthened, and its range holds the typical time."""
         found = mean([forecast.quantiles() for forecast in forecasts])
         deadline = 0.0 if self._settings.timeout_multiplier else max([forecast.deadline() for forecast in forecasts])
-        levels, points = levels_of(self._settings.target_miss_rate), []
+        levels, points = self._levels, []
         for share, seconds in zip(levels.shares, found, strict=True):
             seconds = min(seconds, typical) if share <= LOW else max(seconds, typical) if share >= HIGH else seconds
             points.append(max(seconds, deadline) if share >= levels.shares[levels.deadline] else seconds)
         return Distribution(levels.shares, tuple(points))
 
     def _basis(self, forecasts: list[Forecast]) -> Basis:
-        first = forecasts[0]
-        if first.prior and not first.record.samples:
-            return first.prior.basis
-        outside = any(forecast.is_extrapolating() for forecast in forecasts)
+        if (prior := forecasts[0].evidence.prior) and not forecasts[0].record.samples:
+            return prior.basis
+        outside = any(forecast.fitted.is_extrapolating() for forecast in forecasts)
         records = [forecast.record for forecast in forecasts]
         return basis_of(records, self._settings.warmup_samples, extrapolated=outside)
 
@@ -173,9 +173,8 @@ class AdaptivePolicy:
 def _causes(forecast: Forecast) -> tuple[float, ...]:
     """The time alone on the median worker with a cold cache, as the coefficients describe it. Then what a likely
     model load, the cache, the load and the worker add to that, and the sum."""
-    job, cliff = forecast.job, forecast.record.cliff
-    alone = forecast.seconds(forecast.layout.amounts(job, 0.0, bool(job.conditions.model_switched), cliff))
-    cold = forecast.seconds(forecast.layout.amounts(job, 0.0, forecast.loaded, cliff))
-    cached = forecast.seconds(forecast.amounts(job))
-    busy = forecast.as_stated.expected
+    job, fitted, cliff = forecast.job, forecast.fitted, forecast.record.cliff
+    alone = fitted.seconds(fitted.layout.amounts(job, None, 0.0, bool(job.conditions.model_switched), cliff))
+    cold = fitted.seconds(fitted.layout.amounts(job, None, 0.0, fitted.loaded, cliff))
+    cached, (busy, _) = fitted.seconds(fitted.amounts()), forecast.as_stated()
     return alone, cold - alone, cached - cold, busy - cached, (forecast.slowdown - 1) * busy, forecast.slowdown * busy

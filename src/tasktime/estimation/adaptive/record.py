@@ -60,6 +60,10 @@ class AdaptiveRecord(Record, kw_only=True):
     missed: dict[str, Timeouts] = field(default_factory=dict)
     """By the kind of task, from its first miss on."""
 
+    def start_again(self, features: Vector) -> None:
+        """Doubt the weights anew. What was slow by them was no delay."""
+        self.fit, self.outliers, self.delays.unexplained = Fit.starting_from(self.weights, features), {}, []
+
     def has_seen(self, term: int) -> bool:
         return bool(self.extent.most) and self.extent.most[term] > 0
 

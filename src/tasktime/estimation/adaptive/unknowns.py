@@ -7,9 +7,8 @@ Each is read from the ranks of recent values, as in conformal prediction, so non
 
 import math
 import struct
-from functools import lru_cache
 from statistics import NormalDist
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct, field
@@ -34,10 +33,6 @@ SHORT_MEMORY, LONG_MEMORY = 0.05, 0.01
 """The weight of the newest task in what must follow a change quickly, and in what describes the usual task."""
 
 
-def kept(settings: Settings) -> int:
-    return round(min(max(FEWEST_KEPT * 0.01 / settings.target_miss_rate, FEWEST_KEPT), MOST_KEPT))
-
-
 class Levels(NamedTuple):
     """The points of the distribution, from the shortest duration to the longest."""
 
@@ -46,20 +41,30 @@ class Levels(NamedTuple):
     deadline: int
     """The places of one half, and of 1 − the miss rate."""
     beyond: Array
-    """For each point, its own share beyond and a milder one: 0.001 and 0.1 for the 99.9th percentile.
+    """For each point, its own *rare* share and a *mild* one: 0.001 and 0.1 for the 99.9th percentile.
 
-    Two independent unknowns are that rare together along a circle of their normal scores. One at the first share
-    with the other at the second is a corner of the octagon around that circle.
+    Two independent unknowns are that rare together along a circle of their normal scores. One at the rare share
+    with the other at the mild one is a corner of the octagon around that circle.
     """
+    first_luck: Array
+    """The luck at those shares until it is learned, and the least that rare luck is ever taken to be."""
+    kept: int
+    enough: int
+    """How many values a window holds, and how many it needs before it is read."""
 
-
-@lru_cache(maxsize=16)
-def levels_of(miss_rate: float) -> Levels:
-    normal, deadline = NormalDist(), min(1 - miss_rate, math.nextafter(1, 0))
-    shares = tuple(sorted({*SHARES, deadline}))
-    scores = [normal.inv_cdf(share) for share in shares]
-    beyond = np.array([[normal.cdf(-score), normal.cdf(-score * math.tan(math.pi / 8))] for score in scores])
-    return Levels(shares, shares.index(0.5), shares.index(deadline), np.maximum(beyond, 1e-16))
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        miss_rate = settings.target_miss_rate
+        normal, deadline = NormalDist(), min(1 - miss_rate, math.nextafter(1, 0))
+        shares = tuple(sorted({*SHARES, deadline}))
+        scores = [normal.inv_cdf(share) for share in shares]
+        beyond = np.array([[normal.cdf(-score), normal.cdf(-score * math.tan(math.pi / 8))] for score in scores])
+        beyond = np.maximum(beyond, 1e-16)
+        # Laplace's law, whose mean absolute value is one spread, with a heavier tail.
+        bad = np.maximum(-np.log(2 * beyond), HARDEST_LUCK * (0.01 / beyond) ** LUCK_TAIL)
+        luck = np.where(beyond < 1 / 2, bad, FIRST_SPREAD * np.log(2 - 2 * beyond))
+        kept = round(min(max(FEWEST_KEPT * 0.01 / miss_rate, FEWEST_KEPT), MOST_KEPT))
+        return cls(shares, shares.index(0.5), shares.index(deadline), beyond, luck, kept, settings.warmup_samples)
 
 
 class Window(Struct, array_like=True, gc=False):
@@ -93,7 +98,8 @@ class Window(Struct, array_like=True, gc=False):
         slope = (second - self.tail_from) / math.log(tail_rank / 2)
         tail = self.tail_from + min(max(slope, LEAST_SLOPE), MOST_SLOPE) * np.log(caution * tail_rank / ranks)
         self.unread = 0
-        return np.where((ranks < tail_rank) & (beyond < RARE), np.maximum(tail, seen), seen)
+        found: Array = np.where((ranks < tail_rank) & (beyond < RARE), np.maximum(tail, seen), seen)
+        return found
 
 
 # Luck
@@ -122,32 +128,17 @@ class Luck(Struct, array_like=True, gc=False):
     window: Window = field(default_factory=Window)
     """Holds the inverse hyperbolic sine, which is a logarithm that takes either sign."""
     learned: Array | None = None
+    """The luck at `Levels.beyond`, once the record is ready. Tasks that overlapped count for less towards that."""
 
-    def at(self, level: int, miss_rate: float) -> list[float]:
-        """Along that level's row of `Levels.beyond`."""
-        lucks: list[float] = (_prior_luck(miss_rate) if self.learned is None else self.learned)[level].tolist()
-        return lucks
-
-    def add(self, luck: float, times: int, settings: Settings) -> None:
-        if self.window.add(math.asinh(luck), kept(settings), times) and self.tasks >= settings.warmup_samples - 1:
-            beyond = levels_of(settings.target_miss_rate).beyond
-            least = np.where(beyond < RARE, _prior_luck(settings.target_miss_rate), -np.inf)
-            self.learned = np.maximum(np.sinh(self.window.read(beyond)), least)
+    def add(self, luck: float, times: int, levels: Levels) -> None:
+        if self.window.add(math.asinh(luck), levels.kept, times) and self.tasks >= levels.enough - 1:
+            least = np.where(levels.beyond < RARE, levels.first_luck, -np.inf)
+            self.learned = np.maximum(np.sinh(self.window.read(levels.beyond)), least)
 
     def learn_spread(self, log_error: float, weight: float) -> None:
         self.tasks += weight
         error = min(abs(log_error), MOST_SPREADS * self.spread) + LEAST_SPREAD
         self.spread += (error - self.spread) * weight * max(2 / (self.tasks + 2), SHORT_MEMORY)
-
-
-@lru_cache(maxsize=16)
-def _prior_luck(miss_rate: float) -> Array:
-    beyond = levels_of(miss_rate).beyond
-    return np.where(
-        beyond < 1 / 2,
-        np.maximum(-np.log(2 * beyond), HARDEST_LUCK * (0.01 / beyond) ** LUCK_TAIL),
-        FIRST_SPREAD * np.log(2 - 2 * beyond),
-    )
 
 
 # The output's length
@@ -166,14 +157,14 @@ class Lengths(Struct, array_like=True, gc=False):
     learned: dict[int, Array] = {}
     """The lengths at `Levels.beyond`, for the kinds that have had `warmup_samples` outputs."""
 
-    def add(self, length: int, budget: int | None, times: int, settings: Settings) -> None:
+    def add(self, length: int, budget: int | None, times: int, levels: Levels) -> None:
         """An output that its budget cut short counts as using up any like budget."""
         kind = _kind_of(budget)
         if budget is not None and length >= budget:
             length = max(length, BUDGET_RATIO ** (kind + 1))
-        window = self.windows.setdefault(kind, Window())
-        if window.add(math.log1p(length), kept(settings), times) and len(window) >= settings.warmup_samples:
-            logs = window.read(levels_of(settings.target_miss_rate).beyond, LENGTH_CAUTION)
+        window = self.windows.get(kind) or self.windows.setdefault(kind, Window())
+        if window.add(math.log1p(length), levels.kept, times) and len(window) >= min(levels.enough, levels.kept):
+            logs = window.read(levels.beyond, LENGTH_CAUTION)
             self.learned[kind] = np.expm1(logs).round()
 
     def for_budget(self, budget: int | None) -> tuple[Array | None, bool]:
@@ -182,7 +173,9 @@ class Lengths(Struct, array_like=True, gc=False):
         Otherwise they are those of the requests that had most room, which is only a guess.
         """
         own = _kind_of(budget)
-        if shown := [kind for kind in self.learned if kind == own or kind > own > _NO_BUDGET]:
+        if own in self.learned:
+            return self.learned[own], True
+        if shown := [kind for kind in self.learned if kind > own > _NO_BUDGET]:
             return self.learned[min(shown)], True
         return self.learned.get(_NO_BUDGET if _NO_BUDGET in self.learned else max(self.learned, default=0)), False
 
@@ -254,11 +247,17 @@ class Crowding(Struct, array_like=True, gc=False):
 
     def learn(self, met: Load, at_start: Conditions, seconds: float, tasks: int, miss_rate: float) -> None:
         """Every task that ends shows what load there is, even one that timed out. `tasks` have ended before it."""
+        if met is ALONE and not self.peak:
+            return
         surprises: dict[Start, float] = {"untold": 1 + max(met)}
         surprises.setdefault(_start_of(at_start), (1 + met.beside) / (1 + self._foreseen(at_start, seconds)))
         for start, surprise in surprises.items():
-            window = self.windows.setdefault(start, Window())
-            if window.add(math.log(surprise), FEWEST_KEPT) and self.peak:
+            if start not in self.windows:  # all tasks before the first load ran alone
+                self.windows[start] = Window(
+                    bytearray(0 if self.peak or start == "busy" else 2 * min(tasks, FEWEST_KEPT))
+                )
+            window = self.windows[start]
+            if window.add(math.log(surprise), FEWEST_KEPT):
                 self.surprises[start] = max(math.exp(window.read(np.array([miss_rate])).item()), 1.0)
         self.peak = max(self.peak, *met)
         self.usual += (met.beside - self.usual) * max(1 / (tasks + 1), LONG_MEMORY)
@@ -337,16 +336,17 @@ class Delays(Struct, array_like=True, gc=False):
                 return self.tallies["switching"].tasks / sum(each.tasks for each in self.tallies.values())
         return tally.share
 
-    def unexplained_delays(self, samples: int, settings: Settings) -> list[tuple[float, float]]:
+    def unexplained_delays(self, samples: int, levels: Levels) -> list[tuple[float, float]]:
         """Their chance and the time to allow, if there have been two. The longest is left out, as in a window."""
-        delays = [(then, seconds) for then, seconds in self.unexplained if samples - then < kept(settings)]
+        delays = [(then, seconds) for then, seconds in self.unexplained if samples - then < levels.kept]
         if len(delays) < 2:
             return []
-        tasks = samples - delays[0][0] if len(delays) == DELAYS_KEPT else min(samples, kept(settings))
+        tasks = samples - delays[0][0] if len(delays) == DELAYS_KEPT else min(samples, levels.kept)
         return [(len(delays) / (tasks + 1), DELAY_ROOM * sorted([seconds for _, seconds in delays])[-2])]
 
     def count(self, job: Job, loaded: bool, settings: Settings) -> None:
-        tally = self.tallies.setdefault(situation_of(job), Tally())
+        situation = situation_of(job)
+        tally = self.tallies.get(situation) or self.tallies.setdefault(situation, Tally())
         tally.tasks += 1
         tally.share += ((loaded and tally.has_loaded) - tally.share) * max(1 / tally.tasks, settings.target_miss_rate)
         tally.has_loaded |= loaded
