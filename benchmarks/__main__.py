@@ -11,6 +11,7 @@ for name in ("accuracy", "serving", "routing", "finishing"):
     commands.add_parser(name).add_argument("folder", type=Path, help="a folder of traces in tasktime's columns")
 commands.add_parser("deadlines").add_argument("folder", type=Path, help="holds traces/, serving/ and streams/")
 commands.add_parser("beside").add_argument("source", type=Path, help="the src folder of another release")
+commands.add_parser("natural").add_argument("model", help="a GGUF file for the `llama-server` on the PATH")
 commands.add_parser("bursts").add_argument("model", help="a model that the `ollama` on the PATH has")
 for name in ("simulated", "cost", "queue", "service", "waiting", "scale", "importing"):
     commands.add_parser(name)

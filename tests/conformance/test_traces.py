@@ -4,11 +4,11 @@ import csv
 
 import pytest
 
-from benchmarks import accuracy, serving
+from benchmarks import accuracy, deadlines, serving
 from benchmarks.accuracy import Runs, ours
 from benchmarks.traces import load, load_all
 from tasktime import Settings
-from tasktime.backtesting.replay import replay
+from tasktime.backtesting.replay import effect_of
 from tests.support.environment import shared
 
 
@@ -60,5 +60,17 @@ def test_the_adaptive_policy_meets_its_targets_for_images_video_and_speech():
 
 def test_requests_without_a_budget_are_seldom_killed():
     trace = load(shared("traces/llm_vllm_batched.csv"))
-    assert replay(trace, Settings(target_miss_rate=0.01)).effect.killed_percent <= 1.2
-    assert replay(trace, Settings(policy="relay")).effect.killed_percent > 5
+    assert effect_of(trace, Settings(target_miss_rate=0.01)).killed_percent <= 1.2
+    assert effect_of(trace, Settings(policy="relay")).killed_percent > 5
+
+
+@pytest.mark.slow
+def test_deadlines_meet_their_targets_with_what_a_live_caller_knows():
+    scores = {name: deadlines.scores_of(shared(f"{name}.csv")) for name in deadlines.TUNED_ON + deadlines.CHECKED_ON}
+    assert missed(deadlines.targets(scores)) == []
+
+
+@pytest.mark.parametrize("way", [deadlines.PLAIN, deadlines.GENEROUS, deadlines.HANGS])
+def test_a_live_callers_deadlines_come_near_the_hindsight_timeout(way):
+    scores = deadlines.scores_of(shared("traces/llm_llmperf.csv"), [way])[way]
+    assert scores.held < 2.2 and deadlines.killed([scores]) <= 0.2

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.optimize import nnls
 
+from tasktime.estimation.adaptive.fit import RESTLESS_DRIFT, STEADY_DRIFT, Filter, Fit, relative_noise
 
 SIZE = 3
 
@@ -18,22 +19,22 @@ def kalman_step(mean, covariance, x, y, noise):
 
 
 @pytest.mark.parametrize(
-    ("name", "news", "drift"),
+    ("name", "weight", "drift"),
     [
-        ("steady", 1, lambda w: TUNING.steady_drift * np.outer(w, w)),
-        ("restless", 1, lambda w: TUNING.restless_drift * np.diag(w**2)),
-        ("restless", 0.25, lambda w: 0.25 * TUNING.steady_drift * np.outer(w, w)),
+        ("steady", 1, lambda w: STEADY_DRIFT * np.outer(w, w)),
+        ("restless", 1, lambda w: RESTLESS_DRIFT * np.diag(w**2)),
+        ("restless", 0.25, lambda w: 0.25 * STEADY_DRIFT * np.outer(w, w)),
     ],
     ids=["steady", "restless", "restless under load"],
 )
-def test_each_filter_is_a_kalman_filter_with_relative_drift(name, news, drift):
+def test_each_filter_is_a_kalman_filter_with_relative_drift(name, weight, drift):
     random, mean, covariance = np.random.default_rng(1), np.ones(SIZE), np.eye(SIZE)
     fit = fit_at(mean, covariance)
     for _ in range(30):
         x = random.uniform(0.5, 2, SIZE)
         seconds = x @ [2.0, 0.5, 1.0] * random.lognormal(0, 0.05)
         mean, covariance = kalman_step(mean, covariance + drift(mean), x, seconds, noise=seconds**2)
-        fit.learn(tuple(x), seconds, seconds**2, 0.1, news, TUNING)
+        fit.learn(tuple(x), seconds, seconds**2, 0.1, weight)
     assert getattr(fit, name).mean == pytest.approx(mean, rel=1e-6)
     assert getattr(fit, name).covariance == pytest.approx(covariance, rel=1e-6)
 
@@ -57,7 +58,7 @@ def test_straightened_weights_are_the_least_squares_fit_without_the_curvature():
 def test_a_term_that_no_task_exercises_neither_drifts_nor_moves():
     fit = fit_at(np.ones(SIZE), np.eye(SIZE))
     for _ in range(100):
-        fit.learn((1.0, 2.0, 0.0), 9.0, 81.0, 0.1, 1, TUNING)
+        fit.learn((1.0, 2.0, 0.0), 9.0, 81.0, 0.1, 1)
     assert (fit.weights()[2], fit.steady.covariance[2, 2], fit.restless.covariance[2, 2]) == (1, 1, 1)
 
 
@@ -69,5 +70,5 @@ def test_the_mix_follows_the_filter_that_has_been_closer():
 
 
 def test_a_wild_duration_pulls_no_harder_than_one_a_few_spreads_off():
-    pulls = [(y - 10) / relative_noise(y, 10, 0.05, TUNING) for y in (10.5, 12, 40, 1e6)]
+    pulls = [(y - 10) / relative_noise(y, 10, 0.05) for y in (10.5, 12, 40, 1e6)]
     assert pulls[0] < pulls[1] == pytest.approx(pulls[2]) == pulls[3]

@@ -1,4 +1,4 @@
-"""Budgets, rare slow tasks, new names and odd samples, each of which the adaptive policy must survive on 9 seeds of 10."""
+"""Budgets, rare slow tasks, new names and odd samples. The adaptive policy must survive each on 9 seeds of 10."""
 
 import math
 import statistics

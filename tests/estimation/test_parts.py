@@ -1,89 +1,90 @@
-"""The small objects that a deadline is made of, each by itself."""
+"""The small objects that a distribution is made of, each by itself."""
 
 import math
 import random
 
+import numpy as np
 import pytest
 
-from tasktime import Conditions
-from tasktime.estimation.adaptive.crowding import ALONE, Crowding, Load
-from tasktime.estimation.adaptive.extent import Extent
-from tasktime.estimation.adaptive.noise import Noise
-from tasktime.estimation.adaptive.past import Past
-from tasktime.estimation.adaptive.quantile import Quantile
-from tasktime.estimation.adaptive.widening import Widening
-from tasktime.estimation.backoff import Backoff
-from tasktime.estimation.tuning import TUNING, Tuning
+from tasktime import Conditions, Settings
+from tasktime.estimation.adaptive.features import ALONE, Costs, Extent, Load
+from tasktime.estimation.adaptive.record import Past
+from tasktime.estimation.adaptive.unknowns import Crowding, Lengths, Levels, Luck, Window
+from tasktime.estimation.timeouts import FIRST_TRIAL_AFTER, RAREST_TRIAL_AFTER, Backoff, Timeouts
 from tasktime.estimation.workers import Pace
 
-
-def test_there_are_at_most_25_constants():
-    assert len(Tuning.__struct_fields__) <= 25
+LEVELS = Levels.of(Settings(target_miss_rate=0.01))
 
 
-@pytest.mark.parametrize("miss_rate", [0.1, 0.01])
+@pytest.mark.parametrize("beyond", [0.5, 0.1, 0.01])
 @pytest.mark.parametrize("draw", [lambda r: r.paretovariate(3), lambda r: r.uniform(1, 8)], ids=["heavy", "bounded"])
-def test_a_quantile_holds_the_miss_rate_whatever_the_noise(miss_rate, draw):
-    quantile, numbers, misses = Quantile(), random.Random(1), 0
+def test_a_window_holds_its_share_for_light_and_heavy_tails(beyond, draw):
+    window, numbers, limit, over = Window(), random.Random(1), math.inf, 0
     for _ in range(20_000):
-        if draw(numbers) > quantile.factor(TUNING):
-            quantile.missed()
-            misses += 1
-        else:
-            quantile.met(miss_rate)
-    assert misses / 20_000 == pytest.approx(miss_rate, rel=0.1)
+        over += (value := math.log(draw(numbers))) > limit
+        if window.add(value, 250) and len(window) >= 10:
+            limit = window.read(np.array([beyond])).item()
+    assert over / 20_000 <= 1.15 * beyond
+    assert beyond < 0.05 or over / 20_000 >= 0.85 * beyond
 
 
-def test_the_first_miss_is_free():
-    quantile = Quantile()
-    quantile.missed()
-    assert quantile.factor(TUNING) == 1
-    quantile.missed()
-    assert quantile.factor(TUNING) == TUNING.quantile_step
+def test_one_value_moves_no_quantile_of_a_window_and_two_do():
+    window, found = Window(), []
+    for value in [1.0] * 100 + [20.0, 20.0]:
+        window.add(value, 250)
+        found.append(window.read(np.array([0.001])).item())
+    assert found[-2] == pytest.approx(found[-3], rel=0.01) and found[-1] >= 20
 
 
-def test_timeouts_widen_until_they_prove_to_be_hangs_and_finished_tasks_keep_what_they_needed():
-    widening, factors = Widening(), []
-    widening.finished(1.1, 0.01, TUNING)
-    widening.finished(2.0, 0.01, TUNING)
-    for _ in range(30):
-        widening.timed_out(1.0, TUNING)
-        factors.append(widening.factor(TUNING))
-    assert max(factors) >= TUNING.widest
-    assert factors[10:] == pytest.approx([2.0] * 20)
+def test_lengths_are_shown_by_like_or_larger_budgets_and_are_otherwise_a_guess():
+    lengths = Lengths()
+    for _ in range(20):
+        lengths.add(300, 4096, 1, LEVELS)
+    assert [lengths.for_budget(budget)[1] for budget in (200, 4096, 16_000, 16_384, None)] == [True] * 3 + [False] * 2
+    assert lengths.for_budget(None)[0][LEVELS.median, 0] == pytest.approx(300, abs=1)
 
 
-def test_a_finished_task_that_no_widening_would_have_saved_widens_nothing():
-    widening = Widening()
-    for _ in range(5):
-        widening.finished(1000, 0.01, TUNING)
-    assert widening.factor(TUNING) == 1
+def timeouts_every(tasks, count, timeouts=None, had_trial_time=False):
+    timeouts = timeouts or Timeouts()
+    for _ in range(count):
+        for _ in range(tasks):
+            timeouts.finished(0.5, 0.001, overdue=False, shared=False)
+        timeouts.timed_out(1.0, had_trial_time=had_trial_time, shared=False)
+    return timeouts
+
+
+def test_timeouts_within_the_miss_rate_or_in_one_run_start_no_trial():
+    assert not timeouts_every(1000, 20).awaits_verdict
+    assert not timeouts_every(0, 100).awaits_verdict
+
+
+def test_a_trial_that_finds_a_hang_ends_and_makes_the_next_one_rare():
+    timeouts = timeouts_every(50, FIRST_TRIAL_AFTER + 1)
+    assert 100 < timeouts.trial_tasks_left <= 150
+    timeouts_every(10, 1, timeouts, had_trial_time=True)
+    assert (timeouts.trial_tasks_left, timeouts.trial_after, timeouts.found_hangs) == (0, RAREST_TRIAL_AFTER, True)
+
+
+def test_a_task_that_only_a_trial_spared_stands_for_timeouts_before_it():
+    timeouts = timeouts_every(50, FIRST_TRIAL_AFTER + 1)
+    assert timeouts.finished(8, 0.001, overdue=True, shared=False) == 3
+    assert Timeouts().finished(8, 0.001, overdue=True, shared=False) == 1
 
 
 def test_a_backoff_triples_once_for_tasks_that_time_out_together_and_ends_when_one_fits():
     backoff, factors = Backoff(), []
     for overrun, timed_out in [(1, True), (1, True), (3, True), (2, False), (1e6, False), (0.9, False), (2, False)]:
-        backoff.learn(overrun, timed_out, TUNING)
+        backoff.learn(overrun, timed_out)
         factors.append(backoff.factor)
     assert factors == [3, 3, 9, 6, 6, 1, 6]
 
 
-@pytest.mark.parametrize("news", [1, 0.2])
-def test_noise_finds_the_spread_and_a_range_for_eight_tasks_in_ten(news):
-    noise, numbers, within = Noise.unknown(TUNING), random.Random(1), 0
+@pytest.mark.parametrize("weight", [1, 0.2])
+def test_the_spread_is_the_usual_absolute_error(weight):
+    luck, numbers = Luck(), random.Random(1)
     for _ in range(3000):
-        low, high = noise.range(1)
-        error = numbers.gauss(0, 0.2)
-        within += low <= math.exp(error) <= high
-        noise.learn(error, error, news, TUNING)
-    assert noise.spread == pytest.approx(0.2 * math.sqrt(2 / math.pi), rel=0.3)
-    assert within / 3000 == pytest.approx(0.8, abs=0.05)
-
-
-def test_the_cushion_grows_with_a_stricter_target_and_with_load():
-    noise = Noise(0.2, [])
-    assert noise.cushion(0.01, False, TUNING) == pytest.approx(0.8)
-    assert noise.cushion(0.01, False, TUNING) < noise.cushion(0.01, True, TUNING) < noise.cushion(0.001, True, TUNING)
+        luck.learn_spread(numbers.gauss(0, 0.2), weight)
+    assert luck.spread == pytest.approx(0.2 * math.sqrt(2 / math.pi), rel=0.3)
 
 
 def test_a_load_is_forecast_to_rise_only_as_far_as_the_task_lasts_and_the_usual_load():
@@ -94,17 +95,30 @@ def test_a_load_is_forecast_to_rise_only_as_far_as_the_task_lasts_and_the_usual_
 
 
 def test_the_highest_load_leaves_room_only_where_tasks_overlap():
-    assert Crowding().highest(Conditions(in_flight=0), 5, TUNING) == ALONE
-    assert Crowding().highest(Conditions(in_flight=9), 5, TUNING) == Load(15, 15)
-    assert Crowding(peak=50).highest(Conditions(in_flight=9, in_flight_growth=1000), 5, TUNING) == Load(100, 100)
-    assert Crowding(peak=50).highest(Conditions(), 5, TUNING).beside > 50
+    assert Crowding().highest(Conditions(in_flight=0), 5) == ALONE
+    assert Crowding().highest(Conditions(in_flight=9), 5) == Load(15, 15)
+    assert Crowding(peak=50).highest(Conditions(in_flight=9, in_flight_growth=1000), 5) == Load(100, 100)
 
 
 def test_bursts_that_overtake_quiet_tasks_widen_the_room_for_arrivals():
     crowding, quiet = Crowding(), Conditions(in_flight=0)
     for tasks in range(8):
-        crowding.learn(Load(0, 20), quiet, 5, tasks, 0.01, TUNING)
-    assert crowding.highest(quiet, 5, TUNING).beside == 20
+        crowding.learn(Load(0, 20), quiet, 5, tasks, 0.01)
+    assert 20 <= crowding.highest(quiet, 5).beside <= 40
+    assert crowding.highest(Conditions(), 5).beside >= 20
+
+
+def test_only_a_jump_that_the_larger_sizes_bear_out_is_a_cliff():
+    def cliff(*tasks):
+        costs = Costs()
+        for task in tasks:
+            costs.add(*task)
+        return costs.cliff()
+
+    small = (1, 1.0), (2, 1.0)
+    found = cliff(*small, (3, 8.0), (4, 8.0))
+    assert (found.above, found.times) == (2, 8)
+    assert cliff(*small, (3, 8.0)) is cliff(*small, (3, 8.0), (4, 1.0)) is cliff(*small, (8, 4.0), (16, 8.0)) is None
 
 
 def test_beyond_the_load_seen_tasks_wait_for_one_another():
@@ -114,7 +128,8 @@ def test_beyond_the_load_seen_tasks_wait_for_one_another():
 
 
 def test_an_extent_says_how_far_a_job_lies_outside_it():
-    extent = Extent.of((1.0, 100.0, 0.0))
+    extent = Extent()
+    extent.include((1.0, 100.0, 0.0))
     extent.include((1.0, 400.0, 0.0))
     assert extent.holds((1, 250, 0)) and not extent.holds((1, 250, 1))
     assert (extent.times_beyond((1, 1200, 5)), extent.lowered((1, 1200, 5))) == (3, (1, 400, 0))
@@ -143,5 +158,5 @@ def test_the_past_keeps_few_weights_and_still_one_of_about_any_age():
 def test_a_workers_slowdown_is_what_all_but_one_of_its_latest_tasks_agree_on(ratios, slowdown):
     pace = Pace()
     for ratio in ratios:
-        pace.add(ratio, TUNING.tasks_judged)
+        pace.add(ratio)
     assert pace.slowdown == slowdown

@@ -29,10 +29,10 @@ def busy_trace():
     return [row(n // 2, job.completion_tokens / 30, job, worker=draw.choice("abc")) for n, job in enumerate(jobs)]
 
 
-def said(rows, settings=SETTINGS, **more):
+def said(rows, settings=SETTINGS, closed_loop=False):
+    hindsight, live = (answers(by_finish(rows), settings, live=live, closed_loop=closed_loop) for live in (False, True))
     return [
-        (a.sample.started_at, a.cold, a.estimate, a.hindsight, a.foresight)
-        for a in answers(by_finish(rows), settings, **more)
+        (a.sample.started_at, a.cold, a.estimate, a.deadline, b.deadline) for a, b in zip(hindsight, live, strict=True)
     ]
 
 
@@ -69,12 +69,12 @@ def test_foresight_uses_nothing_that_a_row_may_have_learned_afterwards():
 
 
 def test_a_row_is_warm_once_ten_have_finished_by_its_start():
-    result = replay([row(start, 20) for start in range(40)], SETTINGS)
+    result = replay(lambda: [row(start, 20) for start in range(40)], SETTINGS)
     assert (result.scores.cold_rows, result.scores.warm_rows, result.has_times) == (29, 11, True)
 
 
 def test_rows_without_times_run_one_after_another_and_the_result_says_so():
-    result = replay([row(None, 20)] * 40, SETTINGS)
+    result = replay(lambda: [row(None, 20)] * 40, SETTINGS)
     assert (result.scores.cold_rows, result.scores.warm_rows, result.has_times) == (10, 30, False)
 
 
@@ -96,7 +96,7 @@ def test_a_stated_load_stands_and_no_load_is_counted_without_a_worker():
 
 def test_the_logs_own_timeouts_are_counted_and_are_load_but_are_not_scored():
     rows = [row(1, 5, worker="w"), row(0, 30, worker="w", timed_out=True)]
-    result = replay(rows, SETTINGS)
+    result = replay(lambda: rows, SETTINGS)
     assert (result.logged_timeouts, result.effect.tasks) == (1, 1)
     assert list(timeline(rows))[1].conditions.in_flight == 1
 
@@ -106,3 +106,10 @@ def test_in_a_closed_loop_a_late_row_is_not_learned():
     opened, closed = (said(rows, closed_loop=loop)[-1] for loop in (False, True))
     assert (opened[2].basis.samples, closed[2].basis.samples) == (21, 20)
     assert closed[3].unclamped_seconds > 30
+
+
+def test_a_live_callers_figures_do_not_learn_a_task_that_its_deadline_killed():
+    rows = [row(None, 300 if number in (40, 45, 50) else 10) for number in range(60)]
+    result = replay(lambda: rows, SETTINGS)
+    assert result.effect.killed == 3 == round(result.at_start.miss_percent * result.at_start.warm_rows / 100)
+    assert result.scores.miss_percent < result.at_start.miss_percent

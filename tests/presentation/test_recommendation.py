@@ -22,7 +22,7 @@ def trace(count, spread=0.05):
 
 @pytest.fixture(scope="module")
 def steady():
-    results = [replay(trace(150), Settings(policy=policy, min_timeout_seconds=1)) for policy in POLICIES]
+    results = [replay(lambda: trace(150), Settings(policy=policy, min_timeout_seconds=1)) for policy in POLICIES]
     return Comparison("steady", results, fixed=None, trade_off={}, skipped=[])
 
 
@@ -76,7 +76,7 @@ def test_it_says_when_the_tasks_are_too_few_to_confirm_the_rate(steady):
 def test_thinning_keeps_every_miss_and_a_lone_load():
     samples = trace(1500, spread=0.6)
     samples[700] = replace(samples[700], duration_seconds=10, outcome=Outcome(load_seconds=5))
-    result = replay(samples, Settings(policy="relay", min_timeout_seconds=1, max_timeout_seconds=20))
+    result = replay(lambda: samples, Settings(policy="relay", min_timeout_seconds=1, max_timeout_seconds=20))
     assert len(result.points) < 1000
     assert sum(point.missed for _, point in result.points) == result.effect.killed > 50
     assert sum(point.loaded for _, point in result.points) == 1

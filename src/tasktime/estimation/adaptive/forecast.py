@@ -181,7 +181,13 @@ class Forecast:
         settings, prior, level = self.evidence.settings, self.evidence.prior, self.evidence.levels.deadline
         covers_budget = self.job.budget is not None and (settings.cover_full_budget or not self._are_shown)
         lengths = None if covers_budget else self._lengths
-        if settings.timeout_multiplier:
+        if prior and not self.record.samples:  # with nothing learned, tasks are taken to wait for one another
+            longest = self.fitted.amounts(None if lengths is None else self._length(level))
+            seconds = prior.multiplier * self.fitted.seconds(longest)
+            seconds = max(seconds, prior.least_deadline(self.job)) * (
+                1 + max(self.record.crowding.stated(self.job.conditions))
+            )
+        elif settings.timeout_multiplier:
             _, hardest = self.as_stated() if lengths is None else self._times_at(self._length(level))
             delays = [seconds for chance, seconds in self._delays() if chance > settings.target_miss_rate]
             seconds = (hardest + max(delays, default=0.0)) * settings.timeout_multiplier

@@ -139,13 +139,15 @@ class AdaptivePolicy:
         return self.catalog.in_vram_range(query.task_type, query.model, query.min_vram, math.inf)
 
     def _distribution(self, forecasts: list[Forecast], typical: float) -> Distribution:
-        """Its tail reaches the deadline where that has been lengthened, and its range holds the typical time."""
-        found = mean([forecast.quantiles() for forecast in forecasts])
-        deadline = 0.0 if self._settings.timeout_multiplier else max([forecast.deadline() for forecast in forecasts])
-        levels, points = self._levels, []
-        for share, seconds in zip(levels.shares, found, strict=True):
-            seconds = min(seconds, typical) if share <= LOW else max(seconds, typical) if share >= HIGH else seconds
-            points.append(max(seconds, deadline) if share >= levels.shares[levels.deadline] else seconds)
+        """It passes through the deadline, also where that has been lengthened. Its range holds the typical time."""
+        levels, points = self._levels, list(mean([forecast.quantiles() for forecast in forecasts]))
+        if not self._settings.timeout_multiplier:
+            deadline, level = max([forecast.deadline() for forecast in forecasts]), levels.deadline
+            below, above = points[:level], points[level + 1 :]
+            points = [*[min(each, deadline) for each in below], deadline, *[max(each, deadline) for each in above]]
+        for level, share in enumerate(levels.shares):
+            if not LOW < share < HIGH:
+                points[level] = min(points[level], typical) if share <= LOW else max(points[level], typical)
         return Distribution(levels.shares, tuple(points))
 
     def _basis(self, forecasts: list[Forecast]) -> Basis:

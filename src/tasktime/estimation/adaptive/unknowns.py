@@ -21,8 +21,10 @@ from tasktime.settings import Settings
 
 SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.99, 0.997, 0.999)
 """The points of the distribution, besides the deadline's."""
-FEWEST_KEPT, MOST_KEPT = 250, 2500
-"""What a window holds at a miss rate of 1% and of 0.1%: enough for two or three values to lie beyond the deadline."""
+FEWEST_KEPT, MOST_KEPT = 250, 1000
+"""A window holds the fewest at a miss rate of 1%, so that two or three values lie beyond the deadline. A stricter
+rate needs more than the most, so its window's rare value is remembered after it has left."""
+MOST_REMEMBERED = 2500
 RARE = 0.05
 """A value with less than this share beyond it is in the tail."""
 TAIL_RANK = 20
@@ -49,8 +51,9 @@ class Levels(NamedTuple):
     first_luck: Array
     """The luck at those shares until it is learned, and the least that rare luck is ever taken to be."""
     kept: int
+    remembered: int
     enough: int
-    """How many values a window holds, and how many it needs before it is read."""
+    """How many values a window holds, for how many more it remembers a rare one, and how many it needs."""
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -63,8 +66,18 @@ class Levels(NamedTuple):
         # Laplace's law, whose mean absolute value is one spread, with a heavier tail.
         bad = np.maximum(-np.log(2 * beyond), HARDEST_LUCK * (0.01 / beyond) ** LUCK_TAIL)
         luck = np.where(beyond < 1 / 2, bad, FIRST_SPREAD * np.log(2 - 2 * beyond))
-        kept = round(min(max(FEWEST_KEPT * 0.01 / miss_rate, FEWEST_KEPT), MOST_KEPT))
-        return cls(shares, shares.index(0.5), shares.index(deadline), beyond, luck, kept, settings.warmup_samples)
+        needed = round(min(max(FEWEST_KEPT * 0.01 / miss_rate, FEWEST_KEPT), MOST_REMEMBERED))
+        kept = min(needed, MOST_KEPT)
+        return cls(
+            shares,
+            shares.index(0.5),
+            shares.index(deadline),
+            beyond,
+            luck,
+            kept,
+            needed - kept,
+            settings.warmup_samples,
+        )
 
 
 class Window(Struct, array_like=True, gc=False):
@@ -73,6 +86,9 @@ class Window(Struct, array_like=True, gc=False):
     packed: bytearray = field(default_factory=bytearray)
     unread: int = 0
     tail_from: float = 0.0
+    rare: float = -100.0
+    rare_age: int = 0
+    """The highest that the second largest value has lately been, and how many values have come since it was."""
 
     def __len__(self) -> int:
         return len(self.packed) // 2
@@ -84,7 +100,7 @@ class Window(Struct, array_like=True, gc=False):
         self.unread += times
         return value > self.tail_from or 16 * self.unread > len(self)
 
-    def read(self, beyond: Array, caution: float = 1.0) -> Array:
+    def read(self, beyond: Array, remembered: int = 0, caution: float = 1.0) -> Array:
         """The values with those shares beyond them. Of n values, the kth largest has k / (n + 1) beyond it.
 
         The largest is left out, so that no one task can move an answer. The rest of the top ranks are too few to
@@ -95,6 +111,10 @@ class Window(Struct, array_like=True, gc=False):
         ranks, tail_rank = beyond * (count + 1), max(min(TAIL_RANK, count // 2), 3)
         seen = largest_first.take(np.maximum(ranks.round().astype(int), 2) - 1, mode="clip")
         second, self.tail_from = largest_first.take([1, tail_rank - 1], mode="clip").tolist()
+        self.rare_age += self.unread
+        if second >= self.rare or self.rare_age > remembered:
+            self.rare, self.rare_age = second, 0
+        seen = np.where(ranks < 2, self.rare, seen)
         slope = (second - self.tail_from) / math.log(tail_rank / 2)
         tail = self.tail_from + min(max(slope, LEAST_SLOPE), MOST_SLOPE) * np.log(caution * tail_rank / ranks)
         self.unread = 0
@@ -133,7 +153,7 @@ class Luck(Struct, array_like=True, gc=False):
     def add(self, luck: float, times: int, levels: Levels) -> None:
         if self.window.add(math.asinh(luck), levels.kept, times) and self.tasks >= levels.enough - 1:
             least = np.where(levels.beyond < RARE, levels.first_luck, -np.inf)
-            self.learned = np.maximum(np.sinh(self.window.read(levels.beyond)), least)
+            self.learned = np.maximum(np.sinh(self.window.read(levels.beyond, levels.remembered)), least)
 
     def learn_spread(self, log_error: float, weight: float) -> None:
         self.tasks += weight
@@ -164,7 +184,7 @@ class Lengths(Struct, array_like=True, gc=False):
             length = max(length, BUDGET_RATIO ** (kind + 1))
         window = self.windows.get(kind) or self.windows.setdefault(kind, Window())
         if window.add(math.log1p(length), levels.kept, times) and len(window) >= min(levels.enough, levels.kept):
-            logs = window.read(levels.beyond, LENGTH_CAUTION)
+            logs = window.read(levels.beyond, levels.remembered, LENGTH_CAUTION)
             self.learned[kind] = np.expm1(logs).round()
 
     def for_budget(self, budget: int | None) -> tuple[Array | None, bool]:
