@@ -8,7 +8,7 @@ from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model, as_executed
 from tasktime.domain.question import Query, Question
-from tasktime.domain.sample import Outcome, Sample
+from tasktime.domain.sample import LimitPassed, Outcome, Sample
 from tasktime.domain.workload import Workload
 from tasktime.estimation.engine import Engine
 from tasktime.fleet import router
@@ -38,18 +38,26 @@ class Verbs:
         conditions: Conditions | None = None,
         load_seconds: float | None = None,
         wait_seconds: float | None = None,
+        first_token_seconds: float | None = None,
+        longest_gap_seconds: float | None = None,
     ) -> bool:
         """Learn from a finished task. Returns whether it counted: only a failed `relay` solve does not.
 
         `load_seconds` and `wait_seconds` are the parts of the duration that went on loading the model and on
-        waiting inside the server.
+        waiting inside the server. `first_token_seconds` runs from the start to the first real output, and so includes
+        both. `longest_gap_seconds` is the longest wait between two later outputs.
         """
         sample = Sample(
             model=as_executed(model, execution_dtype),
             workload=workload,
             gpu=gpu,
             duration_seconds=duration_seconds,
-            outcome=Outcome(load_seconds=load_seconds, wait_seconds=wait_seconds),
+            outcome=Outcome(
+                load_seconds=load_seconds,
+                wait_seconds=wait_seconds,
+                first_token_seconds=first_token_seconds,
+                longest_gap_seconds=longest_gap_seconds,
+            ),
             conditions=conditions or UNKNOWN,
             worker=worker,
             min_vram=0 if min_vram is None else min_vram,
@@ -65,8 +73,14 @@ class Verbs:
         after_seconds: float,
         worker: str | None = None,
         conditions: Conditions | None = None,
+        first_token_seconds: float | None = None,
+        longest_gap_seconds: float | None = None,
+        limit_passed: LimitPassed | None = None,
     ) -> None:
-        """Learn that a task was stopped unfinished. This may lengthen deadlines; it changes no coefficient."""
+        """Learn that a task was stopped unfinished. This may lengthen deadlines; it changes no coefficient.
+
+        `limit_passed` says which limit ended it: "whole_task", "first_token" or "stall".
+        """
         seconds = checks.number("after_seconds", after_seconds)
         self._keep(
             Sample(
@@ -74,6 +88,11 @@ class Verbs:
                 workload=workload,
                 gpu=gpu,
                 duration_seconds=seconds,
+                outcome=Outcome(
+                    first_token_seconds=first_token_seconds,
+                    longest_gap_seconds=longest_gap_seconds,
+                    limit_passed=limit_passed,
+                ),
                 timed_out=True,
                 conditions=conditions or UNKNOWN,
                 worker=worker,

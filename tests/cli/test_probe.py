@@ -42,7 +42,7 @@ def stand_in():
             usage = {"prompt_tokens": len(words), "completion_tokens": body["max_tokens"]}
             if server.reports_cache:
                 usage["prompt_tokens_details"] = {"cached_tokens": server.repeated[-1]}
-            self._reply(200, {"usage": usage})
+            self._reply(200, {"usage": usage} | server.timings)
 
         def _reply(self, status, body):
             self.send_response(status)
@@ -56,6 +56,7 @@ def stand_in():
         server.requests, server.delay, server.url = [], 0, f"http://127.0.0.1:{server.server_port}/v1"
         server.context, server.lists_context, server.strict, server.reports_cache = 10**6, False, True, False
         server.refusals, server.last_words, server.repeated, server.on_request = 0, [], [], lambda: None
+        server.timings = {}
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -75,6 +76,16 @@ def test_lengths_vary_independently_no_prefix_repeats_and_switches_and_images_ar
     contents = [request["messages"][0]["content"] for request in stand_in.requests]
     assert len({(c if isinstance(c, str) else c[0]["text"])[:10] for c in contents}) == len(contents) == 96
     assert {request["model"] for request in stand_in.requests} == {"Big", "Small"}
+
+
+@pytest.mark.parametrize("timings", [{"timings": {"predicted_ms": 2}}, {"metrics": {"generation_time_ms": 2}}, {}])
+def test_the_first_token_is_known_where_the_server_times_its_decoding(tasktime, stand_in, timings):
+    stand_in.timings, stand_in.delay = timings, 0.003
+    tasktime("probe", stand_in.url, "--model", "Big", *GPU)
+    rows = list(csv.DictReader(io.StringIO(tasktime("export").out)))
+    timed = [row for row in rows if row["first_token_seconds"]]
+    decoding = [float(row["duration_seconds"]) - float(row["first_token_seconds"]) for row in timed]
+    assert rows and decoding == pytest.approx([0.002] * len(rows) if timings else [], abs=1e-5)
 
 
 def test_the_budget_cuts_a_slow_request_short(tasktime, stand_in):

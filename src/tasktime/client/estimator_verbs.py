@@ -5,18 +5,16 @@ from collections.abc import Iterable
 from typing import Any
 from urllib import parse
 
-from msgspec import to_builtins
-
 from tasktime.client.call import Call
 from tasktime.codec.answers import QuoteData, Receipt, RecordData, TaskTypeData
-from tasktime.codec.flat import candidate_fields, gpu_fields, job_fields, model_fields
+from tasktime.codec.flat import candidate_fields, gpu_fields, job_fields, model_fields, outcome_fields
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, Placement, Quote, RecordSummary, WorkerSummary
 from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
-from tasktime.domain.sample import Outcome
+from tasktime.domain.sample import LimitPassed, Outcome
 from tasktime.domain.workload import Workload
 
 
@@ -32,15 +30,24 @@ def observe(
     conditions: Conditions | None = None,
     load_seconds: float | None = None,
     wait_seconds: float | None = None,
+    first_token_seconds: float | None = None,
+    longest_gap_seconds: float | None = None,
     sample_id: str | None = None,
 ) -> Call[bool]:
     """Report a finished task. Returns false if your `sample_id` was already known.
 
     `load_seconds` and `wait_seconds` are the parts of the duration that went on loading the model and on waiting
-    inside the server.
+    inside the server. `first_token_seconds` runs from the start to the first real output, and so includes both.
+    `longest_gap_seconds` is the longest wait between two later outputs.
     """
+    outcome = Outcome(
+        load_seconds=load_seconds,
+        wait_seconds=wait_seconds,
+        first_token_seconds=first_token_seconds,
+        longest_gap_seconds=longest_gap_seconds,
+    )
     body = {
-        **to_builtins(Outcome(load_seconds=load_seconds, wait_seconds=wait_seconds)),
+        **outcome_fields(outcome),
         **_job(model, workload, gpu, min_vram, worker, conditions),
         "duration_seconds": checks.number("duration_seconds", duration_seconds),
         "execution_dtype": execution_dtype,
@@ -61,9 +68,16 @@ def observe_timeout(
     after_seconds: float,
     worker: str | None = None,
     conditions: Conditions | None = None,
+    first_token_seconds: float | None = None,
+    longest_gap_seconds: float | None = None,
+    limit_passed: LimitPassed | None = None,
 ) -> Call[None]:
-    """Report a task that was stopped unfinished."""
+    """Report a task that was stopped unfinished. `limit_passed` is "whole_task", "first_token" or "stall"."""
+    outcome = Outcome(
+        first_token_seconds=first_token_seconds, longest_gap_seconds=longest_gap_seconds, limit_passed=limit_passed
+    )
     body = _job(model, workload, gpu, None, worker, conditions) | {
+        **outcome_fields(outcome),
         "status": "timeout",
         "duration_seconds": checks.number("after_seconds", after_seconds),
         "sample_id": uuid.uuid4().hex,

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from tasktime.codec.vocabulary import CONDITION_FIELDS, OUTCOME_FIELDS, STATUSES, Fields
+from tasktime.codec.vocabulary import CONDITION_FIELDS, OUTCOME_FIELDS, QUALIFIED, STATUSES, Fields
 from tasktime.domain import checks
 from tasktime.domain.candidate import Candidate
 from tasktime.domain.conditions import UNKNOWN, Conditions, separated
@@ -101,8 +101,16 @@ def read_sample(fields: Fields, task_types: TaskTypes) -> Sample | None:
         finished_at=read_time("finished_at", fields.get("finished_at")),
         sample_id=fields.get("sample_id"),
         source=fields.get("source"),
-        outcome=Outcome(**{name: fields[name] for name in OUTCOME_FIELDS.keys() & fields.keys()}),
+        outcome=_read_outcome(fields, task_types),
     )
+
+
+def _read_outcome(fields: Fields, task_types: TaskTypes) -> Outcome:
+    """A body may give 0 for the sizes of other task types, and that says nothing of its outcome."""
+    stated = OUTCOME_FIELDS.keys() & fields.keys()
+    flat = {name: fields[name] for name in stated if fields[name] != 0 or name not in task_types.sizes}
+    qualified = {name: fields[key] for name, key in QUALIFIED.items() if fields.get(key) is not None}
+    return Outcome(**flat | qualified)
 
 
 def _less_sizes(fields: Fields, workload: Workload) -> Fields:
@@ -155,10 +163,15 @@ def job_fields(about: Question | Sample) -> dict[str, Any]:
     }
 
 
+def outcome_fields(outcome: Outcome) -> dict[str, Any]:
+    """Under names that cannot be taken for a size which the workload leaves out."""
+    return {QUALIFIED.get(name, name): value for name, value in to_builtins(outcome).items()}
+
+
 def sample_fields(sample: Sample) -> dict[str, Any]:
     """What `read_sample` reads back to the same sample."""
     return {
-        **to_builtins(sample.outcome),
+        **outcome_fields(sample.outcome),
         **job_fields(sample),
         "status": "timeout" if sample.timed_out else "success",
         "duration_seconds": sample.duration_seconds,

@@ -1,16 +1,18 @@
 """The flat field names that HTTP bodies, table columns and flags share.
 
 A user's size may have the name of a condition or an outcome that was added after it. For a task type with such a
-size, the flat field is the size. For every other type it is the condition or the outcome.
+size, the flat field is the size. For every other type it is the condition or the outcome. A sender that
+does not know the types uses the names in `QUALIFIED`, which no size can have.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tasktime.domain.conditions import Conditions, described
 from tasktime.domain.sample import Outcome
 from tasktime.task_types.registry import TaskTypes
+from tasktime.task_types.task_type import FIELD_NAMES
 
 Fields = Mapping[str, Any]
 """Input as it arrives. An absent field and `None` mean the same."""
@@ -55,9 +57,16 @@ WORKLOAD_FIELDS = {
 """The fields of the workload classes. Every other size comes from a task type's definition."""
 _TYPE_NAMES: dict[type, FieldType] = {bool: "flag", int: "count", float: "size"}
 CONDITION_FIELDS, OUTCOME_FIELDS = (
-    {name: Field(_TYPE_NAMES[value_type], text) for name, (value_type, text) in described(struct).items()}
+    {
+        name: Field("text", text, choices)
+        if (choices := get_args(value_type))
+        else Field(_TYPE_NAMES[value_type], text)
+        for name, (value_type, text) in described(struct).items()
+    }
     for struct in (Conditions, Outcome)
 )
+QUALIFIED = {name: f"outcome.{name}" for name in OUTCOME_FIELDS if name not in FIELD_NAMES}
+"""For each outcome whose name a size may have, a second name that means the outcome for every task type."""
 JOB_FIELDS = {
     **MODEL_FIELDS,
     **GPU_FIELDS,
@@ -81,6 +90,7 @@ SAMPLE_FIELDS = {
     "sample_id": Field("text", "A sample with an id that was seen before is not counted again"),
     "source": Field("text", "A label by which samples can be forgotten"),
 }
+REPORT_FIELDS = SAMPLE_FIELDS | {qualified: OUTCOME_FIELDS[name] for name, qualified in QUALIFIED.items()}
 CANDIDATE_FIELDS = {
     "worker": WORKER,
     **GPU_FIELDS,

@@ -1,6 +1,6 @@
 """One entry of the log: a finished task, or one that was stopped at its deadline."""
 
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 from msgspec.structs import force_setattr
@@ -13,13 +13,16 @@ from tasktime.domain.workload import LlmWorkload, Workload, with_output
 
 STORED_VRAM_BITS = 31
 _YEAR_2200 = 7_258_118_400
-_ROUNDING_SECONDS = 0.001
+ROUNDING_SECONDS = 0.001
+
+LimitPassed = Literal["whole_task", "first_token", "stall"]
+LIMITS: tuple[LimitPassed, ...] = get_args(LimitPassed)
 
 
 class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     """What is known of a task once it has ended, besides its duration. `None` means that nobody knows.
 
-    Each field is a number of seconds. Its check, its place in bodies and rows, and its column follow from here.
+    A field's check, its place in bodies and rows, and its column follow from here.
     """
 
     load_seconds: Annotated[
@@ -34,11 +37,18 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_d
     timeout_seconds: Annotated[
         float | None, Meta(description="The deadline that the task was given, for live scores")
     ] = None
+    first_token_seconds: Annotated[
+        float | None, Meta(description="From the start to the first real output, waiting and loading included")
+    ] = None
+    longest_gap_seconds: Annotated[float | None, Meta(description="The longest wait between two later outputs")] = None
+    limit_passed: Annotated[LimitPassed | None, Meta(description="For a timeout, the limit that ended it")] = None
 
     def __post_init__(self) -> None:
         for field in self.__struct_fields__:
-            if (seconds := getattr(self, field)) is not None:
+            if field != "limit_passed" and (seconds := getattr(self, field)) is not None:
                 force_setattr(self, field, checks.number(field, seconds, allow_zero=True))
+        if self.limit_passed is not None and self.limit_passed not in LIMITS:
+            raise InvalidInput("limit_passed", f"must be one of {', '.join(LIMITS)}")
 
 
 NOTHING_MORE = Outcome()
@@ -75,15 +85,23 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
         for field in ("worker", "sample_id", "source"):
             if (name := getattr(self, field)) is not None:
                 force_setattr(self, field, checks.optional_name(field, name))
-        load, wait = self.outcome.load_seconds or 0, self.outcome.wait_seconds or 0
-        if load + wait > self.duration_seconds + _ROUNDING_SECONDS:
-            field = "wait_seconds" if wait else "load_seconds"
-            raise InvalidInput(field, "load_seconds and wait_seconds are parts of duration_seconds, and must fit in it")
+        self._check_outcome()
         if self.finished_at is None and self.started_at is not None:
             force_setattr(self, "finished_at", round(self.started_at + self.duration_seconds, 6))
         for field in ("started_at", "finished_at"):
             if (moment := getattr(self, field)) is not None and not 0 <= moment < _YEAR_2200:
                 raise InvalidInput(field, "must lie between 1970 and 2200; a number is Unix seconds")
+
+    def _check_outcome(self) -> None:
+        outcome, longest = self.outcome, self.duration_seconds + ROUNDING_SECONDS
+        if (outcome.load_seconds or 0) + (outcome.wait_seconds or 0) > longest:
+            field = "wait_seconds" if outcome.wait_seconds else "load_seconds"
+            raise InvalidInput(field, "load_seconds and wait_seconds are parts of duration_seconds, and must fit in it")
+        for field in ("first_token_seconds", "longest_gap_seconds"):
+            if (getattr(outcome, field) or 0) > longest:
+                raise InvalidInput(field, f"must fit in the task's duration of {self.duration_seconds:g} s")
+        if outcome.limit_passed and not self.timed_out:
+            raise InvalidInput("limit_passed", "applies only to a task whose status is timeout")
 
 
 def _as_ended(workload: Workload, timed_out: bool) -> Workload:

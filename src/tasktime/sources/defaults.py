@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from tasktime.codec.flat import read_sample
+from tasktime.codec.flat import outcome_fields, read_sample
 from tasktime.codec.vocabulary import WORKLOAD_FIELDS, Fields
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu
@@ -51,7 +51,7 @@ class Defaults:
         return _given(self._endpoints.get(ANY_ENDPOINT, {})) | self._fields
 
     def sample(self, row: Row) -> Sample | Skip:
-        fields = _given(row.guesses) | self._fitting(row) | _given(row.fields)
+        fields = _given(row.guesses) | self._fitting(row) | _given(row.fields) | outcome_fields(row.outcome)
         try:
             if fields.get("status") != "failed":
                 self._require(fields, row)

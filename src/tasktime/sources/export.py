@@ -4,8 +4,10 @@ import csv
 from collections.abc import Iterable
 from typing import TextIO
 
+from msgspec import to_builtins
+
 from tasktime.codec.flat import sample_fields
-from tasktime.codec.vocabulary import SAMPLE_FIELDS, for_task_types
+from tasktime.codec.vocabulary import QUALIFIED, SAMPLE_FIELDS, for_task_types
 from tasktime.domain.sample import Sample
 from tasktime.sources.table.columns import POSITION
 from tasktime.sources.table.fields import as_text_cell
@@ -23,11 +25,12 @@ def write_csv(samples: Iterable[Sample], task_types: TaskTypes, out: TextIO) -> 
     """`log_position` keeps the order of learning, which live reports make differ slightly from time order."""
     writer = csv.writer(out)
     later = [name for name in for_task_types(SAMPLE_FIELDS, task_types) if name not in ("task_args", "execution_dtype")]
+    later += [qualified for name, qualified in QUALIFIED.items() if name in task_types.sizes]
     writer.writerow(columns := list(dict.fromkeys([*_RELEASED, *later])))
     position = 0
     for position, sample in enumerate(samples, 1):
         left_out = dict.fromkeys(task_types[sample.workload.task_type].extra_sizes, 0)
-        fields = sample_fields(sample) | left_out | sample.workload.sizes | {POSITION: position}
+        fields = to_builtins(sample.outcome) | left_out | sample_fields(sample) | {POSITION: position}
         writer.writerow([_cell(fields.get(name)) for name in columns])
     return position
 

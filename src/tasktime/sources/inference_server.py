@@ -9,11 +9,12 @@ from typing import Any, TypeVar
 import httpx
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import NOTHING_MORE, Outcome
 from tasktime.sources.formats import ollama, vllm
-from tasktime.sources.values import cached_part, load_fields
+from tasktime.sources.values import cached_part, load_fields, member, optional_number, silences
 
 T = TypeVar("T")
 
@@ -65,6 +66,13 @@ class _Models(Struct):
 
 class _Completion(Struct):
     usage: vllm.Usage
+    timings: Any = None
+    metrics: Any = None
+
+    def first_token_seconds(self, duration_seconds: float) -> float | None:
+        """All that came before the decoding, which llama.cpp and vLLM time."""
+        decoding = optional_number(member(self.timings, "predicted_ms") or member(self.metrics, "generation_time_ms"))
+        return duration_seconds - decoding / 1000 if decoding else None
 
 
 class InferenceServer:
@@ -122,13 +130,14 @@ class InferenceServer:
         done = _decoded(self._send("POST", "/api/chat", timeout, body), ollama.Response)
         seconds = max(time.perf_counter() - started, done.total_duration / 1e9)
         load = load_fields(done.load_duration / 1e9, seconds)
+        outcome = silences(seconds, done.first_token_seconds(seconds))
         return Reply(
             seconds,
             done.prompt_eval_count,
             done.eval_count,
             loaded=load["model_switched"],
             cached_tokens=cached_part(done.prompt_eval_cached_count, done.prompt_eval_count),
-            outcome=Outcome(load_seconds=load["load_seconds"], wait_seconds=done.wait_seconds),
+            outcome=replace(outcome, load_seconds=load["load_seconds"], wait_seconds=done.wait_seconds),
         )
 
     def _ask_openai(self, body: dict[str, Any], request: Request, images: list[str], timeout: float) -> Reply:
@@ -143,8 +152,9 @@ class InferenceServer:
             started = time.perf_counter()
             response = self._send("POST", "/v1/chat/completions", timeout, body)
             self._forces_length = not response.is_success  # else the field was not the cause
-        usage = _decoded(response, _Completion).usage
-        return Reply(time.perf_counter() - started, usage.prompt_tokens, usage.output or 0, None, usage.cached)
+        done, seconds = _decoded(response, _Completion), time.perf_counter() - started
+        usage, outcome = done.usage, silences(seconds, done.first_token_seconds(seconds))
+        return Reply(seconds, usage.prompt_tokens, usage.output or 0, None, usage.cached, outcome)
 
     def _send(self, method: str, path: str, timeout: float, body: object = None) -> httpx.Response:
         try:

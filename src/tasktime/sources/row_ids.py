@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple, replace
 
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import NOTHING_MORE, Sample
 from tasktime.domain.workload import FIELDS, LlmWorkload
 from tasktime.measuring import go_json
 from tasktime.sources.defaults import Defaults
@@ -41,7 +41,7 @@ def digest(row: Row, sample: Sample, defaults: Defaults) -> str | None:
         fields = {name: value for name, value in then.fields.items() if was_read(name)} | arguments
         if "finished_at" in fields:
             fields.pop("started_at", None)  # it would stand in for an end that was not read
-        if isinstance(as_released := defaults.sample(replace(then, fields=fields)), Sample):
+        if isinstance(as_released := defaults.sample(replace(then, fields=fields, outcome=NOTHING_MORE)), Sample):
             return _digest(as_released, then.identity)
     return None if sample.sample_id else _digest(sample, row.identity)
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tasktime.domain.errors import InvalidInput
+from tasktime.domain.sample import NOTHING_MORE, Outcome
 
 T = TypeVar("T")
 Found = TypeVar("Found")
@@ -28,6 +29,8 @@ class Row(Struct, frozen=True):
     """Its place in the log that it was exported from."""
     as_released: "Row | None" = None
     """The row as release 1.0 read it, where that differs. Only the row's id uses it."""
+    outcome: Outcome = NOTHING_MORE
+    """What is known of its stream. In `fields`, these would fill a user's sizes of the same names."""
 
     def once_read_with(self, **fields: Any) -> "Row":
         """The row, with the values that release 1.0 read for these fields."""

@@ -11,6 +11,7 @@ from msgspec import convert
 
 from tasktime.codec.flat import read_time
 from tasktime.domain.conditions import LEAST_LOAD_SECONDS
+from tasktime.domain.sample import ROUNDING_SECONDS, Outcome
 
 _LONGEST_NAME = 200
 _LONGEST_EMBEDDED = 4 << 20
@@ -39,6 +40,37 @@ def load_fields(load_seconds: float, duration_seconds: float) -> dict[str, Any]:
     """For a source that times the load on every request. Finding a model loaded is part of each task's overhead."""
     loaded = load_seconds > LEAST_LOAD_SECONDS
     return {"model_switched": loaded, "load_seconds": min(load_seconds, duration_seconds) if loaded else 0.0}
+
+
+def silences(duration_seconds: float, first_token: float | None, longest_gap: float | None = None) -> Outcome:
+    """A time that cannot be a part of the duration is left unknown. So is a first token at 0, which stands for none."""
+
+    def fitting(seconds: float | None) -> float | None:
+        fits = seconds is not None and 0 <= seconds <= duration_seconds + ROUNDING_SECONDS
+        return round(min(seconds or 0.0, duration_seconds), 6) if fits else None
+
+    return Outcome(first_token_seconds=fitting(first_token) or None, longest_gap_seconds=fitting(longest_gap))
+
+
+def first_token_at(moment: object, started: float, ended: float) -> Outcome:
+    """For a log that notes when the output began. Of a call that was not streamed, it may note the end."""
+    began = optional_time(moment)
+    return silences(ended - started, began - started if began and began < ended - ROUNDING_SECONDS else None)
+
+
+def optional_number(value: object) -> float | None:
+    """For a detail that must not cost its row: what cannot be read is unknown."""
+    try:
+        return convert(value, float, strict=False)
+    except (ValueError, OverflowError):
+        return None
+
+
+def optional_time(value: object) -> float | None:
+    try:
+        return unix_time("", value) if isinstance(value, str | float | int) else None
+    except ValueError:
+        return None
 
 
 def unix_time(field: str, value: str | float) -> float:

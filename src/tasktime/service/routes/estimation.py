@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tasktime.codec.answers import QuoteData, Receipt, RecordData, TaskTypeData
 from tasktime.codec.flat import read_question, read_sample, require_gpu
-from tasktime.codec.vocabulary import FEE, JOB_FIELDS, SAMPLE_FIELDS, WORKER, Field, Fields
+from tasktime.codec.vocabulary import FEE, JOB_FIELDS, REPORT_FIELDS, WORKER, Field, Fields
 from tasktime.domain import checks
 from tasktime.domain.answers import Deadline, Estimate, WorkerSummary
 from tasktime.domain.errors import InvalidInput
@@ -33,11 +33,11 @@ _QUESTION = JOB_FIELDS | {"worker": WORKER, "fee": Field("json", "Used by quotes
 """One body serves all three questions."""
 
 
-@post("/v2/samples", status_code=200, access=Access.REPORT, body=SAMPLE_FIELDS, or_array=True)
+@post("/v2/samples", status_code=200, access=Access.REPORT, body=REPORT_FIELDS, or_array=True)
 async def add_samples(request: AnyRequest) -> Success[Receipt]:
     """Report one finished task or an array of them, all or nothing. The reply comes after the commit."""
     runtime, body = runtime_of(request), await read_bytes(request)
-    most_values = max(MOST_VALUES, len(SAMPLE_FIELDS) * runtime.options.max_batch_samples)
+    most_values = max(MOST_VALUES, len(REPORT_FIELDS) * runtime.options.max_batch_samples)
     return Success(
         data=await sync_to_thread(lambda: runtime.add_samples(_samples(parse_json(body, most_values), runtime)))
     )
@@ -110,7 +110,7 @@ def _samples(body: object, runtime: Runtime) -> list[Sample]:
     samples = []
     for index, fields in enumerate(batch):
         try:
-            if sample := read_sample(known_fields(fields, task_types, SAMPLE_FIELDS), task_types):
+            if sample := read_sample(known_fields(fields, task_types, REPORT_FIELDS), task_types):
                 samples.append(sample)
         except InvalidInput as error:
             where = f" (at index {index}; nothing was stored)" if batch is body else ""

@@ -7,9 +7,9 @@ from typing import Any
 from msgspec import Struct
 
 from tasktime.sources.rows import Document, Item, Skip, each
-from tasktime.sources.spans.span import Span
+from tasktime.sources.spans.span import FIRST_TOKEN_EVENT, Span
 from tasktime.sources.spans.tree import calls_in
-from tasktime.sources.values import has_keys
+from tasktime.sources.values import has_keys, optional_number
 
 
 class Tag(Struct):
@@ -28,6 +28,7 @@ class Reference(Struct):
 
 
 class Log(Struct):
+    timestamp: Any = None
     fields: list[Tag] | None = None
 
 
@@ -67,6 +68,8 @@ def _span(processes: dict[str, Process], line: int, span: JaegerSpan) -> Iterato
     tags = {"service.name": process.serviceName} | _values(process.tags) | _values(span.tags)
     parents = (reference.spanID for reference in span.references or () if reference.refType == "CHILD_OF")
     parent = next(parents, span.parentSpanID)
+    first_tokens = (log.timestamp for log in span.logs or () if _values(log.fields).get("event") == FIRST_TOKEN_EVENT)
+    first_token = optional_number(next(first_tokens, None))
     yield Span(
         line=line,
         trace_id=span.traceID.lower().zfill(32),
@@ -77,6 +80,7 @@ def _span(processes: dict[str, Process], line: int, span: JaegerSpan) -> Iterato
         attributes=tags,
         failed=tags.get("error") in (True, "true") or tags.get("otel.status_code") == "ERROR",
         error=" ".join(str(_values(log.fields).get("exception.type", "")) for log in span.logs or ()),
+        first_token_at=first_token and first_token / 1e6,
     )
 
 

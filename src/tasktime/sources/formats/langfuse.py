@@ -6,7 +6,15 @@ from typing import Any
 from msgspec import Struct, convert
 
 from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
-from tasktime.sources.values import cached_part, embedded, output_budget, plain, plainly_named, unix_time
+from tasktime.sources.values import (
+    cached_part,
+    embedded,
+    first_token_at,
+    output_budget,
+    plain,
+    plainly_named,
+    unix_time,
+)
 
 _TASK_TYPES = {"GENERATION": "llm", "EMBEDDING": "embedding"}
 _CACHED = ("input_cached_tokens", "input_cache_read", "cache_read_input_tokens")
@@ -16,6 +24,7 @@ class Observation(Struct, rename=plain):
     type: str
     start_time: str | float
     end_time: str | float | None = None
+    completion_start_time: Any = None
     id: str | None = None
     trace_id: str | None = None
     name: str | None = None
@@ -75,7 +84,8 @@ def _rows(line: int, document: dict[str, Any]) -> Iterator[Item]:
             "started_at": started,
             "finished_at": ended,
         }
-        yield Row(line, fields | _sizes(observation, task_type, usage))
+        outcome = first_token_at(observation.completion_start_time, started, ended)
+        yield Row(line, fields | _sizes(observation, task_type, usage), outcome=outcome)
 
 
 def _sizes(observation: Observation, task_type: str, usage: Usage) -> dict[str, Any]:

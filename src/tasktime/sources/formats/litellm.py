@@ -9,6 +9,7 @@ from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
 from tasktime.sources.values import (
     cached_part,
     embedded,
+    first_token_at,
     has_keys,
     member,
     output_budget,
@@ -33,6 +34,7 @@ class Payload(Struct, rename=plain):
 
     start_time: float | str
     end_time: float | str
+    completion_start_time: Any = None
     id: str | None = None
     call_type: str | None = None
     status: str | None = None
@@ -98,7 +100,10 @@ def _rows(line: int, document: dict[str, Any]) -> Iterator[Item]:
             "started_at": started,
             "finished_at": ended,
         }
-        row = Row(line, fields | _sizes(payload, task_type), endpoints=(payload.api_base, payload.model_id))
+        outcome = first_token_at(payload.completion_start_time, started, ended)
+        row = Row(
+            line, fields | _sizes(payload, task_type), endpoints=(payload.api_base, payload.model_id), outcome=outcome
+        )
         yield row.once_read_with(status="success") if status == "timeout" and not payload.status else row
 
 

@@ -6,13 +6,14 @@ from typing import Any
 from msgspec import Struct
 
 from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
-from tasktime.sources.values import has_keys
+from tasktime.sources.values import has_keys, silences
 
 
 class Timings(Struct):
     prompt_n: int
     """The tokens that were processed, so without cached ones."""
     prompt_ms: float
+    """From getting a slot to the first token."""
     predicted_n: int
     predicted_ms: float
     cache_n: int | None = None
@@ -72,7 +73,8 @@ def _rows(line: int, response: Response) -> Iterator[Item]:
             "started_at": response.created - seconds if response.created else None,
             "finished_at": response.created,
         }
-        yield Row(line, fields).once_read_with(input_tokens=timings.prompt_n)
+        outcome = silences(seconds, timings.prompt_ms / 1000)
+        yield Row(line, fields, outcome=outcome).once_read_with(input_tokens=timings.prompt_n)
 
 
 def _cached_tokens(response: Response, timings: Timings) -> int | None:

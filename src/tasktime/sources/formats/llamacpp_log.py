@@ -12,11 +12,12 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.sources.log_clock import LogClock
 from tasktime.sources.rows import ErrorBudget, Item, Row, Skip
 from tasktime.sources.text import Text
+from tasktime.sources.values import optional_number, silences
 
 _PHRASE = re.compile(
     "eval time|total time|print_timing|new prompt|stop processing|loading model|model loaded|loaded meta| on port "
 )
-_PHASE = re.compile(r"(prompt )?eval time\s*=\s*\S+ ms\s*/\s*(\d{1,18}) (?:tokens|runs)")
+_PHASE = re.compile(r"(prompt )?eval time\s*=\s*(\S+) ms\s*/\s*(\d{1,18}) (?:tokens|runs)")
 _TOTAL = re.compile(r"total time\s*=\s*(\d{1,15}(?:[.,]\d+)?) ms")
 _PROMPT = re.compile(r"new prompt,.*(?:task\.n_tokens|n_prompt_tokens) = (\d{1,18})")
 _RELEASE = re.compile(r"stop processing: n_(?:tokens|past) = (\d{1,18}), truncated = (\d)")
@@ -45,6 +46,7 @@ class _Request(Struct):
     prompt_tokens: int | None = None
     evaluated: int | None = None
     generated: int | None = None
+    prompt_ms: float | None = None
 
 
 class _Ended(Struct, kw_only=True):
@@ -130,9 +132,10 @@ class _Log:
         if found := _PHASE.search(line.text):
             request = self._requests.setdefault(key, _Request())
             if found[1]:
-                request.evaluated, request.generated = int(found[2]), None
+                request.evaluated, request.generated = int(found[3]), None
+                request.prompt_ms = optional_number(found[2].replace(",", "."))
             else:
-                request.generated = int(found[2])
+                request.generated = int(found[3])
         elif found := _TOTAL.search(line.text):
             if server.ended:
                 yield server.ended
@@ -221,7 +224,8 @@ def _row(ended: _Ended) -> Row:
     }
     released = {"duration_seconds": ended.seconds, "input_tokens": evaluated, "completion_tokens": request.generated}
     as_released = Row(ended.line.number, released | {"model_switched": False}, {"model": ended.released_model})
-    return Row(ended.line.number, fields, {"model": ended.model}, as_released=as_released)
+    outcome = silences(seconds, request.prompt_ms and (ended.load_seconds or 0) + request.prompt_ms / 1000)
+    return Row(ended.line.number, fields, {"model": ended.model}, as_released=as_released, outcome=outcome)
 
 
 def _file_name(path: str) -> str:

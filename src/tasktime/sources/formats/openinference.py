@@ -10,9 +10,9 @@ from typing import Any
 from msgspec import Struct, convert, field
 
 from tasktime.sources.rows import Document, Item, Skip, each
-from tasktime.sources.spans.span import Span
+from tasktime.sources.spans.span import FIRST_TOKEN_EVENT, Span
 from tasktime.sources.spans.tree import SPANS_KEPT, calls_in
-from tasktime.sources.values import embedded, flattened, has_keys, member, unix_time
+from tasktime.sources.values import embedded, flattened, has_keys, member, optional_time, unix_time
 
 _TOGETHER = SPANS_KEPT // 25
 """Records come in any order, so they are judged in batches."""
@@ -52,6 +52,8 @@ def _span(line: int, document: dict[str, Any]) -> Iterator[Span]:
     attributes = {"openinference.span.kind": record.span_kind}
     for prefix in ("resource.attributes.", "attributes."):
         attributes |= {name.removeprefix(prefix): value for name, value in members.items() if name.startswith(prefix)}
+    events = _events(embedded(record.events))
+    first_tokens = (event.get("timestamp") for event in events if event.get("name") == FIRST_TOKEN_EVENT)
     yield Span(
         line=line,
         trace_id=record.trace_id.removeprefix("0x"),
@@ -61,7 +63,8 @@ def _span(line: int, document: dict[str, Any]) -> Iterator[Span]:
         end_nanoseconds=round(unix_time("end_time", record.end_time) * 1e6) * 1000,
         attributes={name: value for name, value in attributes.items() if not _is_content(name, value)},
         failed="ERROR" in (record.status_code, record.nested_status_code),
-        error=_exception_types(embedded(record.events)),
+        error=" ".join(str(event.get("attributes.exception.type", "")) for event in events),
+        first_token_at=optional_time(next(first_tokens, None)),
     )
 
 
@@ -70,6 +73,5 @@ def _is_content(name: str, value: object) -> bool:
     return isinstance(value, list) or (isinstance(value, str) and len(value) > 1000 and "parameters" not in name)
 
 
-def _exception_types(events: object) -> str:
-    found = [flattened(event) for event in events if isinstance(event, dict)] if isinstance(events, list) else []
-    return " ".join(str(event.get("attributes.exception.type", "")) for event in found)
+def _events(events: object) -> list[dict[str, Any]]:
+    return [flattened(event) for event in events if isinstance(event, dict)] if isinstance(events, list) else []

@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from tasktime.sources.rows import Document, Item, Skip, each
-from tasktime.sources.spans.span import Span
+from tasktime.sources.spans.span import FIRST_TOKEN_EVENT, Span
 from tasktime.sources.spans.tree import calls_in
-from tasktime.sources.values import has_keys
+from tasktime.sources.values import has_keys, optional_number
 
 
 class Attribute(Struct):
@@ -23,7 +23,9 @@ class Status(Struct):
     code: int | str | None = None
 
 
-class Event(Struct):
+class Event(Struct, rename="camel"):
+    name: Any = None
+    time_unix_nano: Any = None
     attributes: list[Attribute] | None = None
 
 
@@ -75,6 +77,8 @@ def spans(line: int, export: Export) -> Iterator[Span | Skip]:
 
 
 def _span(shared: dict[str, Any], line: int, span: OtlpSpan) -> Iterator[Span]:
+    first_tokens = (event.time_unix_nano for event in span.events or () if event.name == FIRST_TOKEN_EVENT)
+    first_token = optional_number(next(first_tokens, None))
     yield Span(
         line=line,
         trace_id=_hex(span.trace_id),
@@ -85,6 +89,7 @@ def _span(shared: dict[str, Any], line: int, span: OtlpSpan) -> Iterator[Span]:
         attributes=shared | _values(span.attributes),
         failed=span.status is not None and span.status.code in (2, "STATUS_CODE_ERROR"),
         error=" ".join(str(_values(event.attributes).get("exception.type", "")) for event in span.events or ()),
+        first_token_at=first_token and first_token / 1e9,
     )
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec import Struct, convert
 
+from tasktime.domain.sample import NOTHING_MORE
 from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
-from tasktime.sources.values import cached_part, embedded, has_keys, member
+from tasktime.sources.values import cached_part, embedded, first_token_at, has_keys, member
 
 NO_TIMINGS = (
     "SGLang's OpenAI-compatible responses hold no timings; start it with --enable-metrics and "
@@ -31,6 +32,10 @@ class MetaInfo(Struct):
     inference_time: float | None = None
     request_received_ts: float | None = None
     request_finished_ts: float | None = None
+    prefill_finished_time: Any = None
+    """When the scheduler made the first token."""
+    prefill_finished_ts: Any = None
+    """In older versions, when the scheduler first sent output. Unless the request is streamed, that is many tokens."""
 
 
 def recognises(value: Any) -> bool:
@@ -87,7 +92,10 @@ def _rows(line: int, document: dict[str, Any]) -> Iterator[Item]:
             "started_at": started or (ended and ended - seconds),
             "finished_at": ended or (started and started + seconds),
         }
-        yield Row(line, fields | _output_fields(document, meta, finish))
+        request = embedded(document.get("request_parameters") or document.get("obj"))
+        began = meta.prefill_finished_time or (meta.prefill_finished_ts if member(request, "stream") is True else None)
+        outcome = first_token_at(began, started, started + seconds) if started else NOTHING_MORE
+        yield Row(line, fields | _output_fields(request, meta, finish), outcome=outcome)
 
 
 def _wait_seconds(meta: MetaInfo, seconds: float) -> float | None:
@@ -95,10 +103,9 @@ def _wait_seconds(meta: MetaInfo, seconds: float) -> float | None:
     return waited if waited is not None and 0 <= waited < seconds else None
 
 
-def _output_fields(document: dict[str, Any], meta: MetaInfo, finish: Finish) -> dict[str, Any]:
+def _output_fields(request: Any, meta: MetaInfo, finish: Finish) -> dict[str, Any]:
     if meta.completion_tokens is None:
         return {"task_type": "embedding"}
-    request = embedded(document.get("request_parameters") or document.get("obj"))
     return {
         "cached_tokens": cached_part(meta.cached_tokens, meta.prompt_tokens),
         "completion_tokens": meta.completion_tokens,

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
-from tasktime.sources.values import cached_part, has_keys, output_tokens
+from tasktime.sources.values import cached_part, has_keys, output_tokens, silences
 
 
 class Details(Struct):
@@ -84,4 +84,5 @@ def _rows(line: int, response: Response) -> Iterator[Item]:
             "started_at": started or None,
             "finished_at": started and started + seconds,
         }
-        yield Row(line, fields).once_read_with(duration_seconds=working, finished_at=started and started + working)
+        row = Row(line, fields, outcome=silences(seconds, (waiting or 0) + metrics.time_to_first_token_ms / 1000))
+        yield row.once_read_with(duration_seconds=working, finished_at=started and started + working)

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import Any
 
 from msgspec import Struct
 
 from tasktime.sources.rows import FAILED, Document, Item, Row, Skip, each
-from tasktime.sources.values import cached_part, has_keys
+from tasktime.sources.values import cached_part, has_keys, silences
 
 
 class ServerInfo(Struct):
@@ -71,7 +72,13 @@ def _rows(line: int, results: Results) -> Iterator[Item]:
             "started_at": started,
             "finished_at": saved_at if started is None else started + seconds,
         }
-        yield Row(line, fields, guesses).once_read_with(finished_at=saved_at)
+        outcome = silences(seconds, results.ttfts[index], _longest_gap(results.itls[index]))
+        yield Row(line, fields, guesses, outcome=outcome).once_read_with(finished_at=saved_at)
+
+
+def _longest_gap(gaps: list[float]) -> float | None:
+    """SGLang shares a chunk's wait equally among its tokens. Separate waits are equal only if they were rounded."""
+    return max((gap if gap == round(gap, 6) else sum(equal) for gap, equal in groupby(gaps)), default=None)
 
 
 def _saved_at(date: str) -> float | None:

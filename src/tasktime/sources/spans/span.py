@@ -5,11 +5,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from tasktime.domain.sample import ROUNDING_SECONDS
 from tasktime.sources.rows import FAILED, Item, Row, Skip, describe
-from tasktime.sources.values import cached_part, embedded, output_budget, output_tokens
+from tasktime.sources.values import cached_part, embedded, optional_number, output_budget, output_tokens, silences
 
 OWN_ATTRIBUTES = "gpu_name gpu_vram worker model dtype quantize_bits".split()
 """Fields that a span or its resource may give as `tasktime.<field>`."""
+FIRST_TOKEN_EVENT = "First Token Stream Event"
+"""What OpenInference calls the event of a stream's first chunk."""
 
 
 class Span(Struct, kw_only=True):
@@ -24,6 +27,8 @@ class Span(Struct, kw_only=True):
     failed: bool = False
     error: str = ""
     """The kinds of error that it met, without their messages."""
+    first_token_at: float | None = None
+    """The Unix time of its `FIRST_TOKEN_EVENT`."""
 
     @property
     def key(self) -> str:
@@ -74,6 +79,7 @@ _NUMBERS = {
     "quantize_bits": ("tasktime.quantize_bits",),
 }
 _MODEL = ("gen_ai.request.model", "gen_ai.response.model", "llm.model_name", "embedding.model_name")
+_FIRST_TOKEN = ("gen_ai.latency.time_to_first_token", "gen_ai.response.time_to_first_chunk")
 _OPERATION = (
     "gen_ai.operation.name",
     "openinference.span.kind",
@@ -133,11 +139,25 @@ def _row(span: Span, task_type: str, numbers: _Numbers) -> Item:
         "started_at": span.start_nanoseconds / 1e9 or None,
         "finished_at": span.end_nanoseconds / 1e9 or None,
     }
-    row = Row(span.line, fields, endpoints=_server_names(span))
+    first_token = _first_token_seconds(span, numbers) or 0
+    streamed = first_token < seconds - ROUNDING_SECONDS
+    outcome = silences(seconds, first_token if streamed else None)
+    row = Row(span.line, fields, endpoints=_server_names(span), outcome=outcome)
     if numbers.inference_seconds or numbers.queue_seconds is None:
         return row
     fields["wait_seconds"] = min(numbers.queue_seconds, seconds)
     return row.once_read_with(duration_seconds=elapsed - numbers.queue_seconds)
+
+
+def _first_token_seconds(span: Span, numbers: _Numbers) -> float | None:
+    """From where the duration starts. The time in inference starts with the prefill, and the span at the arrival."""
+    seconds = optional_number(span.first(*_FIRST_TOKEN))
+    if seconds is None and span.first_token_at:
+        seconds = span.first_token_at - span.start_nanoseconds / 1e9
+    if not numbers.inference_seconds:
+        return seconds
+    prefill = optional_number(span.first("gen_ai.latency.time_in_model_prefill"))
+    return prefill or (seconds and seconds - (numbers.queue_seconds or 0))
 
 
 def _sizes(span: Span, task_type: str, numbers: _Numbers) -> dict[str, Any]:

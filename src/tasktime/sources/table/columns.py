@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from msgspec import Struct
 
-from tasktime.codec.vocabulary import OUTCOME_FIELDS, SAMPLE_FIELDS, WORKLOAD_FIELDS
+from tasktime.codec.vocabulary import OUTCOME_FIELDS, QUALIFIED, SAMPLE_FIELDS, WORKLOAD_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.sources.values import plain
 
@@ -18,7 +18,8 @@ SECONDS_PER_UNIT = {
     **dict.fromkeys(("ns", "nanoseconds"), 1e-9),
     **dict.fromkeys(("min", "mins", "minutes"), 60.0),
 }
-TIME_FIELDS = ("duration_seconds", "started_at", "finished_at", *OUTCOME_FIELDS)
+OUTCOME_TIMES = tuple(name for name in OUTCOME_FIELDS if name.endswith("_seconds"))
+TIME_FIELDS = ("duration_seconds", "started_at", "finished_at", *OUTCOME_TIMES)
 DETAILS = ("cached_tokens", *OUTCOME_FIELDS)
 """A row is of use without these, so a cell that cannot be read under an alias is passed over."""
 ANY_MOMENT = ("timestamp", "date")
@@ -49,6 +50,11 @@ _ALIASES = {
     "prompt_eval_cached_count usage_prompt_tokens_details_cached_tokens usage_input_tokens_details_cached_tokens",
     "load_seconds": "load_time load_duration model_load_time model_load loading_time load",
     "wait_seconds": "wait_time queue_time time_in_queue queue_wait queue_wait_time queue_duration queue wait",
+    "first_token_seconds": "outcome.first_token_seconds ttft time_to_first_token first_token first_token_latency "
+    "first_token_time time_to_first_chunk",
+    "longest_gap_seconds": "outcome.longest_gap_seconds longest_gap max_gap max_itl itl_max max_inter_token_latency "
+    "max_time_between_tokens max_tbt",
+    "limit_passed": "outcome.limit_passed",
     "num_images": "batch_size num_images_per_prompt",
     "image_width": "width",
     "image_height": "height",
@@ -99,6 +105,7 @@ def match(titles: Sequence[str], chosen: Mapping[str, str], sizes: Collection[st
     """`chosen` maps our names to the table's, as `--column` gives them. An empty one leaves the field unread.
 
     A column may be both a size that a task type defines and an alias, as `batch_size` may. Each row's type decides.
+    An outcome that has a qualified name is kept under that, apart from the column of a size of the same name.
     """
     names = [plain(title) for title in titles]
     taken = {plain(title) for title in chosen.values()}
@@ -106,7 +113,10 @@ def match(titles: Sequence[str], chosen: Mapping[str, str], sizes: Collection[st
     known = sorted((_KNOWN[name][1], index) for index, name in enumerate(names) if name in _KNOWN and name not in taken)
     for rank, index in known:
         field, _, unit = _KNOWN[names[index]]
-        if field not in columns:
+        if field in QUALIFIED:
+            if names[index] not in map(plain, sizes):
+                columns.setdefault(QUALIFIED[field], Column(index, titles[index], field, rank > 0, unit))
+        elif field not in columns:
             columns[field] = Column(index, titles[index], field, rank > 0, unit)
         elif names[columns[field].index] == names[index]:
             raise InvalidInput("", f"two columns are named {titles[index].strip()!r}; rename or remove one")
@@ -120,21 +130,28 @@ def match(titles: Sequence[str], chosen: Mapping[str, str], sizes: Collection[st
             columns[size] = Column(index, titles[index], size, False, is_size=True)
     for ours, theirs in chosen.items():
         field, unit = target(ours, sizes)
-        columns.pop(field, None)
+        key = field if ours in sizes else QUALIFIED.get(field, field)
+        columns.pop(key, None)
         if plain(theirs) in names and theirs:
             index = names.index(plain(theirs))
-            columns[field] = Column(index, titles[index], field, False, _unit_in(theirs, field) or unit, field in added)
+            columns[key] = Column(index, titles[index], field, False, _unit_in(theirs, field) or unit, key in added)
     return columns
 
 
 def _drop_doubtful_parts(columns: dict[str, Column]) -> None:
-    """Another name for a load or a wait counts only with a unit, and beside a duration that may include it."""
+    """Another name for a load or a wait counts only with a unit, and beside a duration that may include it.
+
+    The first token comes after both, so it needs such a duration too.
+    """
     duration = columns.get("duration_seconds")
     is_work_alone = duration is not None and plain(duration.title).startswith(_WITHOUT_WAITING)
     for field in ("load_seconds", "wait_seconds"):
         column = columns.get(field)
         if column and column.is_alias and (is_work_alone or _unit_in(column.title, field) is None):
             del columns[field]
+    first_token = columns.get(QUALIFIED["first_token_seconds"])
+    if first_token and first_token.is_alias and is_work_alone:
+        del columns[QUALIFIED["first_token_seconds"]]
 
 
 def target(ours: str, sizes: Collection[str]) -> tuple[str, float | None]:

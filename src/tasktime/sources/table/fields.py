@@ -5,17 +5,17 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
-from tasktime.codec.vocabulary import OUTCOME_FIELDS, SAMPLE_FIELDS
+from tasktime.codec.vocabulary import SAMPLE_FIELDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import DIGEST
 from tasktime.sources.table import cells
 from tasktime.sources.table.cells import Locale, Unreadable
-from tasktime.sources.table.columns import POSITION, Column
+from tasktime.sources.table.columns import OUTCOME_TIMES, POSITION, Column
 from tasktime.sources.values import narrow, plain
 
 _TYPES = {name: field.type for name, field in SAMPLE_FIELDS.items()}
 _TYPES |= {"reasoning_tokens": "count", POSITION: "count", "error": "text"}
-_TYPES |= dict.fromkeys(OUTCOME_FIELDS, "seconds")  # their titles may name another unit
+_TYPES |= dict.fromkeys(OUTCOME_TIMES, "seconds")  # their titles may name another unit
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _JSON_LOCALE = Locale(".")
 _LONGEST_NUMBER = 200

@@ -8,7 +8,7 @@ from typing import Any
 from cachetools import FIFOCache
 from msgspec import Struct
 
-from tasktime.codec.vocabulary import SAMPLE_FIELDS, WORKLOAD_FIELDS
+from tasktime.codec.vocabulary import QUALIFIED, SAMPLE_FIELDS, WORKLOAD_FIELDS
 from tasktime.domain.conditions import LEAST_LOAD_SECONDS
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.workload import FIELDS
@@ -18,10 +18,12 @@ from tasktime.sources.table import cells
 from tasktime.sources.table.cells import Locale, Unreadable
 from tasktime.sources.table.columns import ANY_MOMENT, DETAILS, POSITION, Column, match
 from tasktime.sources.table.fields import BadCell, CellReader, type_of
+from tasktime.sources.table.streams import StreamColumns
 from tasktime.sources.values import cached_part, load_fields, output_tokens, plain
 from tasktime.task_types.registry import TaskTypes
 
 _UNREAD_LISTED, _SHAPES_KEPT = 12, 100
+_FLAT_FIELDS = SAMPLE_FIELDS.keys() - QUALIFIED.keys()
 _NO_ERROR = {"[]", "{}", "0", "false", "no", "ok", "200"}
 _ALWAYS_GAVE_WAY = ("gpu_name", "gpu_vram", "worker")
 """Under an alias these lose to the `endpoints` setting too, and in release 1.0 they alone lost to a flag."""
@@ -55,8 +57,10 @@ class Header:
         found = list(self.columns.values())
         # A title that is empty or `Unnamed` marks a row number, which changes when a table is filtered.
         named = {index for index, title in enumerate(titles) if plain(title) not in ("", "unnamed0")}
-        self._unread = sorted(named - {column.index for column in found})
+        self._stream = StreamColumns(titles, found, self._reader)
+        self._unread = sorted(named - {column.index for column in found} - {self._stream.waits_index})
         self._identity = sorted(named - {column.index for column in found if was_read(column.field)})
+        found = [column for column in found if column.is_size or column.field not in QUALIFIED]
         self._overruled = [column for column in found if column.is_alias and column.field in self._given]
         self._details = [c for c in found if c.is_alias and c.field in DETAILS and c not in self._overruled]
         self._status = [self.columns[field] for field in ("status", "error") if field in self.columns]
@@ -73,6 +77,7 @@ class Header:
         ]
         notes = [f"columns are read by their likely meaning: {', '.join(aliases)}"] if aliases else []
         notes += [f"the {c.field} that you gave is used, not the column {c.title.strip()!r}" for c in self._overruled]
+        notes += self._stream.notes
         if unread := [self.titles[index].strip()[:30] for index in self._unread]:
             listed = ", ".join(unread[:_UNREAD_LISTED]) + ", …" * (len(unread) > _UNREAD_LISTED)
             notes.append(f"these columns are not read (--column names one): {listed}")
@@ -124,7 +129,10 @@ class Header:
         self._add_details(fields, row)
         identity = [row[index] for index in self._identity] or None
         position = fields.pop(POSITION, None)
-        return Row(line, fields, guesses, identity=identity, position=position).once_read_with(**as_released)
+        outcome = self._stream.outcome(row, fields, sizes)
+        return Row(line, fields, guesses, identity=identity, position=position, outcome=outcome).once_read_with(
+            **as_released
+        )
 
     def members(self, row: Sequence[Any]) -> dict[str, Any]:
         """The cells that are not empty, by title, with counts and times read as this table writes them."""
@@ -173,4 +181,4 @@ class Header:
     def _size_columns(self, task_type: str) -> list[Column]:
         """Another type's size is left unread, as an LLM's `batch_size` is, unless it has the name of a field."""
         own = self._task_types[task_type].sizes if task_type in self._task_types else ()
-        return [c for c in self._sizes if c.field in own or (c.field in SAMPLE_FIELDS and not c.is_alias)]
+        return [c for c in self._sizes if c.field in own or (c.field in _FLAT_FIELDS and not c.is_alias)]
