@@ -66,6 +66,16 @@ def test_a_column_with_no_unit_is_read_once_the_flag_that_the_summary_names_is_g
     assert (times(after), after.sample_id) == ((0.5, None), before.sample_id)
 
 
+def test_a_log_that_a_spreadsheet_saved_keeps_its_first_token(read):
+    (sample,), _ = read(text_of("litellm table").replace("2026-01-05", "05.01.2026"))
+    assert times(sample) == (0.5, None)
+
+
+def test_a_row_of_endless_times_costs_no_other_row(read):
+    (sample,), (skipped,) = read(TABLE.format("ttft_s", "0.5") + "\nm,3,1e999,1e999")
+    assert times(sample) == (0.5, None) and skipped.reason.startswith("duration_seconds")
+
+
 def test_a_table_says_which_limit_a_timeout_passed(read):
     (sample,), _ = read(TABLE.format("status,limit_passed", "timeout,stall"))
     assert sample.outcome.limit_passed == "stall"

@@ -1,6 +1,7 @@
 """Rules for single values that several formats share."""
 
 import json
+import math
 import re
 import unicodedata
 from contextlib import suppress
@@ -46,8 +47,8 @@ def silences(duration_seconds: float, first_token: float | None, longest_gap: fl
     """A time that cannot be a part of the duration is left unknown. So is a first token at 0, which stands for none."""
 
     def fitting(seconds: float | None) -> float | None:
-        fits = seconds is not None and 0 <= seconds <= duration_seconds + ROUNDING_SECONDS
-        return round(min(seconds or 0.0, duration_seconds), 6) if fits else None
+        rounded = math.nan if seconds is None else round(seconds, 6)
+        return rounded if 0 <= rounded <= duration_seconds + ROUNDING_SECONDS < math.inf else None
 
     return Outcome(first_token_seconds=fitting(first_token) or None, longest_gap_seconds=fitting(longest_gap))
 

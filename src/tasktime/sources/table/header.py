@@ -137,12 +137,18 @@ class Header:
     def members(self, row: Sequence[Any]) -> dict[str, Any]:
         """The cells that are not empty, by title, with counts and times read as this table writes them."""
         found = {title.strip(): cell for title, cell in zip(self.titles, row, strict=False)}
-        for column in self.columns.values():
+        for column in (*self.columns.values(), *self._output_began):
             if type_of(column) in ("count", "time"):
                 with suppress(Unreadable):
                     found[column.title.strip()] = self._reader.value(column, row[column.index])
         stripped = {title: cells.tidied(cell) for title, cell in found.items()}
         return {title: cell for title, cell in stripped.items() if not cells.is_empty(cell)}
+
+    @cached_property
+    def _output_began(self) -> list[Column]:
+        """The `completionStartTime` of LiteLLM and Langfuse, which is written as their start is."""
+        found = (index for index, title in enumerate(self.titles) if plain(title) == "completionstarttime")
+        return [Column(index, self.titles[index], "started_at", is_alias=True) for index in found]
 
     def _complete_times(self, fields: dict[str, Any], row: Sequence[Any]) -> None:
         """A start is given only where it is known well enough to show which rows overlap."""
