@@ -1,4 +1,4 @@
-"""Requests through `timed` to a real llama.cpp, whose answers end when the model is done."""
+"""Requests through `timed` to a real Ollama, whose answers end when the model is done."""
 
 import random
 import tempfile
@@ -10,11 +10,11 @@ from statistics import geometric_mean, median
 
 import httpx
 
+from benchmarks.bursts import ollama
 from benchmarks.deadlines import GENEROUS, WARM_ROWS
 from benchmarks.tables import Target, show_targets
 from tasktime import Gpu, measure
 from tasktime.client import Client
-from tests.support.llamacpp import llama_server
 from tests.support.server import Server
 
 REQUESTS, CALLERS = 500, 2
@@ -33,11 +33,11 @@ TOPICS = "rain,a volcano,chess,bread,the moon,a bicycle,copper,jazz,a glacier,te
 )
 
 
-def bodies():
+def bodies(model):
     rng = random.Random(1)
     for number in range(REQUESTS):
         messages = [{"role": "user", "content": rng.choice(ASKS).format(rng.choice(TOPICS))}]
-        yield {"model": "served", "messages": messages, "seed": number} | (
+        yield {"model": model, "messages": messages, "seed": number} | (
             {"max_tokens": GENEROUS.budget} if number % 2 else {}
         )
 
@@ -45,10 +45,12 @@ def bodies():
 def call(client, url, body):
     """Its deadline, its duration, and its tokens unless it was killed."""
     try:
-        with client.timed(*measure("llm", body), gpu=GPU, worker="llama") as run:
+        with client.timed(*measure("llm", body), gpu=GPU, worker="ollama") as run:
             began = time.monotonic()
-            reply = httpx.post(f"{url}/v1/chat/completions", json=body, timeout=run.timeout_seconds)
-            run.completion_tokens = reply.json()["usage"]["completion_tokens"]
+            options = {"seed": body["seed"], "num_predict": body.get("max_tokens", -1), "num_thread": 1}
+            asked = {"model": body["model"], "messages": body["messages"], "stream": False, "options": options}
+            reply = httpx.post(f"{url}/api/chat", json=asked, timeout=run.timeout_seconds)
+            run.completion_tokens = reply.json()["eval_count"]
     except httpx.TimeoutException:
         pass
     return run.timeout_seconds, time.monotonic() - began, run.completion_tokens
@@ -57,12 +59,12 @@ def call(client, url, body):
 def run(model):
     with (
         tempfile.TemporaryDirectory() as folder,
-        llama_server(model, slots=CALLERS) as (url, _),
+        ollama(Path(folder)) as url,
         closing(Server(Path(folder), min_timeout_seconds=1)) as service,
         Client(service.url) as client,
         ThreadPoolExecutor(CALLERS) as callers,
     ):
-        calls = list(callers.map(lambda body: call(client, url, body), bodies()))
+        calls = list(callers.map(lambda body: call(client, url, body), bodies(model)))
         (record,) = client.records()
     warm, lengths = calls[WARM_ROWS:], sorted(tokens for *_, tokens in calls if tokens)
     hindsight = max(seconds for _, seconds, _ in warm)

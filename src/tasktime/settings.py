@@ -41,6 +41,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     ] = False
     min_timeout_seconds: Annotated[float, Meta(description="Shortest execution deadline")] = 60
     max_timeout_seconds: Annotated[float, Meta(description="Longest execution deadline")] = 7200
+    min_silence_seconds: Annotated[float, Meta(description="Shortest limit on a stream's silence")] = 10
     max_worker_slowdown: Annotated[
         float, Meta(description="A slow worker's deadline is at most this many times its peers'")
     ] = 10
@@ -85,6 +86,7 @@ class Settings(Struct, frozen=True, kw_only=True):
             self._check_number(field, allow_zero=True)
         for stage in ("max", "queue", "validation", "upload"):
             self._check_number(f"{stage}_timeout_seconds", at_most=1e300)
+        self._check_number("min_silence_seconds")
         self._check_number("max_worker_slowdown")
         if self.max_worker_slowdown < 1:
             raise InvalidInput("max_worker_slowdown", "must be at least 1, which gives every worker the same deadline")

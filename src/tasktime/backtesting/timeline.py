@@ -71,7 +71,14 @@ def _start(sample: Sample, counted: Conditions | None) -> Start:
     stated = sample.conditions
     # A row that states its load has seen requests that may not be in the file.
     load = stated if counted is None or stated.in_flight is not None else counted
-    foreseen = replace(load, mean_in_flight=None, cached_tokens=None, model_switched=counted and counted.model_switched)
+    foreseen = replace(
+        load,
+        mean_in_flight=None,
+        queued_seconds=None,
+        has_tools=stated.has_tools,
+        cached_tokens=None,
+        model_switched=counted and counted.model_switched,
+    )
     switched = foreseen.model_switched if stated.model_switched is None else stated.model_switched
     return Start(sample, replace(foreseen, cached_tokens=stated.cached_tokens, model_switched=switched), foreseen)
 
@@ -85,7 +92,11 @@ def _end(start: Start, counted: Conditions | None) -> End:
         sample = replace(sample, duration_seconds=start.killed_after, timed_out=True, outcome=outcome)
     if counted and (sample.conditions.in_flight is None or (start.killed_after and mean is not None)):
         mean = counted.mean_in_flight
-    conditions = replace(start.conditions, mean_in_flight=mean)
+    conditions = replace(
+        start.conditions,
+        mean_in_flight=mean,
+        queued_seconds=sample.conditions.queued_seconds or (counted and counted.queued_seconds),
+    )
     return End(replace(sample, conditions=conditions, outcome=outcome), start)
 
 

@@ -63,6 +63,8 @@ class RecordData(_ModelData, frozen=True, kw_only=True):
     assumed: tuple[str, ...] = ()
     speed_change: float | None = None
     warning: str | None = None
+    first_token_seconds: float | None = None
+    timeouts_by_limit: dict[str, int] = {}
 
     @classmethod
     def of(cls, record: RecordSummary) -> Self:

@@ -44,6 +44,8 @@ class Estimate(Struct, frozen=True, kw_only=True):
     """The terms that rest on no measurement: never exercised, or not told apart from another by any sample."""
     distribution: Distribution | None = None
     """What the methods below read. The `relay` policy gives none, and they then read the range."""
+    first_token_seconds: float | None = None
+    """The usual time to the first output, waiting included. `None` until a sample has timed one."""
 
     def quantile(self, share: float) -> float:
         """The seconds within which that share of such jobs end, their unknown length included."""
@@ -96,6 +98,14 @@ class Deadline(Struct, frozen=True, kw_only=True):
     capped: bool
     """`max_timeout_seconds` cut the timeout short, so the job may be killed while it is still honest."""
     basis: Basis
+    first_token_timeout_seconds: float | None = None
+    """For a stream, the longest silence before its first output. Time behind tasks that make progress is none."""
+    stall_timeout_seconds: float | None = None
+    """The longest silence after its first output."""
+    trickle_seconds: float | None = None
+    """The longest mean gap between outputs, over and above one stall."""
+    max_timeout_seconds: float | None = None
+    """What ends a stream that goes on making progress. These four are `None` only from a service of release 1.1."""
 
 
 class RecordSummary(Struct, frozen=True, kw_only=True):
@@ -120,6 +130,10 @@ class RecordSummary(Struct, frozen=True, kw_only=True):
     """How long tasks take now over how long they took in the longer past; 2 is twice as slow."""
     warning: str | None = None
     """Why more tasks time out than `target_miss_rate` allows, where they do."""
+    first_token_seconds: float | None = None
+    """The usual task's time to its first output, where samples have timed it."""
+    timeouts_by_limit: dict[str, int] = {}
+    """`timeouts` by the limit that passed: `whole_task`, `first_token` or `stall`."""
 
 
 class WorkerSummary(Struct, frozen=True, kw_only=True):

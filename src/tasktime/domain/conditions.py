@@ -28,6 +28,12 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omi
     idle_seconds: Annotated[
         float | None, Meta(description="How long the worker had been idle before it was given work again")
     ] = None
+    queued_seconds: Annotated[
+        float | None, Meta(description="How long it waited for its first output behind requests that made progress")
+    ] = None
+    has_tools: Annotated[
+        bool | None, Meta(description="Whether the request offers tools, whose calls a server may build in silence")
+    ] = None
 
     def __post_init__(self) -> None:
         for name, check in _CHECKS.items():

@@ -93,7 +93,10 @@ class Engine:
                 record.scorecard.add(Point(at, seconds, estimate, timeout, sample.timed_out, loaded, in_flight))
             if not (sample.timed_out or loaded):
                 record.scorecard.add_usual(learnable(seconds), job.amounts[: len(job.definition.linear)])
-            record.timeouts += sample.timed_out
+            if sample.timed_out:
+                record.timeouts += 1
+                passed = sample.outcome.limit_passed or "whole_task"
+                record.timeouts_by_limit[passed] = record.timeouts_by_limit.get(passed, 0) + 1
             record.samples += counted and not sample.timed_out
             if not record.samples or (record.samples == 1 and counted and not sample.timed_out):
                 self.catalog.add(record)
@@ -116,15 +119,21 @@ class Engine:
         checked_gpu(question.gpu)
         definition = self._checked(question)
         with self._lock:
-            seconds, predicted, basis = self._policy.limit(question.query(), self._job(question))
+            seconds, predicted, basis, stream = self._policy.limit(question.query(), self._job(question))
         if not (basis.samples or definition.has_initial_coefficients):  # nothing says how long it may take
             seconds = max(seconds, self.settings.max_timeout_seconds)
+        timeout = math.ceil(clamped(seconds, self.settings))
+        first_token, stall, trickle = stream or (timeout, timeout, timeout)
         return Deadline(
-            timeout_seconds=math.ceil(clamped(seconds, self.settings)),
+            timeout_seconds=timeout,
             unclamped_seconds=seconds,
             predicted_seconds=predicted,
             capped=seconds > self.settings.max_timeout_seconds,
             basis=basis,
+            first_token_timeout_seconds=first_token,
+            stall_timeout_seconds=stall,
+            trickle_seconds=trickle,
+            max_timeout_seconds=self.settings.max_timeout_seconds,
         )
 
     def coefficients(self, query: Query) -> dict[str, float]:
@@ -143,6 +152,7 @@ class Engine:
                 model=record.model,
                 samples=record.samples,
                 timeouts=record.timeouts,
+                timeouts_by_limit=dict(record.timeouts_by_limit),
                 ready=record.samples >= self.settings.warmup_samples,
                 coefficients=definition.named(definition.linear, record.linear(definition)),
                 terms_seen=tuple([term.cause for n, term in enumerate(definition.linear) if record.has_seen(n)]),
@@ -220,6 +230,8 @@ class Engine:
             seconds, usual = self._policy.own_limit(record, job)
             # Tasks that time out together were all given their deadline before the first made it back off.
             timeout, shortest = math.ceil(clamped(seconds, self.settings)), clamped(usual, self.settings)
+        if sample.outcome.limit_passed in ("first_token", "stall"):
+            return duration
         if sample.timed_out:
             return duration if duration >= NEARLY * shortest else None
         return timeout

@@ -80,12 +80,22 @@ class Job(Struct, frozen=True, gc=False):
         return replace(self, conditions=replace(self.conditions, mean_in_flight=None))
 
 
+class StreamLimits(NamedTuple):
+    """The longest silence before the first output, the longest one after it, and the longest mean gap."""
+
+    first_token: float
+    stall: float
+    trickle: float
+
+
 class Limit(NamedTuple):
     """A deadline, before `min_timeout_seconds` and `max_timeout_seconds`."""
 
     seconds: float
     predicted_seconds: float
     basis: Basis
+    stream: StreamLimits | None = None
+    """With none, each is the whole task's deadline."""
 
 
 class Lesson(NamedTuple):
@@ -99,6 +109,7 @@ class Trend(NamedTuple):
 
     speed_change: float | None = None
     warning: str | None = None
+    first_token_seconds: float | None = None
 
 
 Judge = Callable[[Vector, float, float], bool]

@@ -51,6 +51,7 @@ class Record(Struct, gc=False):
     """Read these through `linear`."""
     samples: int = 0
     timeouts: int = 0
+    timeouts_by_limit: dict[str, int] = {}
     scorecard: Scorecard = field(default_factory=Scorecard)
     peers: dict[str, WorkerTask] = {}
     """The middling recent task of each worker heard from lately, oldest first."""

@@ -32,14 +32,14 @@ class Backoff(Struct, array_like=True, gc=False):
 
     factor: float = 1.0
 
-    def learn(self, overrun: float, timed_out: bool) -> None:
+    def learn(self, overrun: float, timed_out: bool, step: float = BACKOFF_STEP) -> None:
         if timed_out:
             if overrun >= NEARLY * self.factor:  # else it was given its deadline before the last back-off
-                self.factor = BACKOFF_STEP * overrun
+                self.factor = step * overrun
         elif overrun <= 1:
             self.factor = 1.0
         elif overrun <= BELIEVABLE_OVERRUN * self.factor:
-            room = BACKOFF_STEP * overrun
+            room = step * overrun
             self.factor = room if overrun > self.factor else min(self.factor, room)
 
 
@@ -68,7 +68,9 @@ class Timeouts(Struct, array_like=True, gc=False):
     def found_hangs(self) -> bool:
         return self.trial_after == RAREST_TRIAL_AFTER and not self.awaits_verdict
 
-    def timed_out(self, overrun: float, *, had_trial_time: bool, shared: bool) -> None:
+    def timed_out(
+        self, overrun: float, *, had_trial_time: bool, shared: bool = False, step: float = BACKOFF_STEP
+    ) -> None:
         if had_trial_time and self.backoff.factor == 1:
             if self.awaits_verdict:
                 self.trial_after, self.trial_tasks_left, self.awaits_verdict = RAREST_TRIAL_AFTER, 0, False
@@ -78,11 +80,13 @@ class Timeouts(Struct, array_like=True, gc=False):
             self.trial_tasks_left = round(TRIAL_GAPS * self.tasks / self.unexplained)
             self.trial_after = min(2 * self.trial_after, RAREST_TRIAL_AFTER)
             self.unexplained, self.tasks, self.awaits_verdict = 0.0, 0, True
-        self._back_off(overrun, True, shared)
+        self._back_off(overrun, True, shared, step)
 
-    def finished(self, overrun: float, miss_rate: float, *, overdue: bool, shared: bool) -> int:
+    def finished(
+        self, overrun: float, miss_rate: float, *, overdue: bool, shared: bool = False, step: float = BACKOFF_STEP
+    ) -> int:
         """Returns how many tasks this one stands for. It was `overdue` if only a trial could have spared it."""
-        self._back_off(overrun, False, shared)
+        self._back_off(overrun, False, shared, step)
         self.unexplained = max(self.unexplained - miss_rate, 0.0)
         self.tasks = self.tasks + 1 if self.unexplained else 0
         self.trial_tasks_left = max(self.trial_tasks_left - 1, 0)
@@ -92,8 +96,8 @@ class Timeouts(Struct, array_like=True, gc=False):
         self.trial_after = FIRST_TRIAL_AFTER
         return 1 + FIRST_TRIAL_AFTER // TRIAL_GAPS
 
-    def _back_off(self, overrun: float, timed_out: bool, shared: bool) -> None:
+    def _back_off(self, overrun: float, timed_out: bool, shared: bool, step: float) -> None:
         """Where the record is `shared` by workers, one miss may be one worker's fault, so it takes two in a row."""
         missed_before, self.last_missed = self.last_missed, timed_out or overrun > 1
         if missed_before or not (shared and self.last_missed):
-            self.backoff.learn(overrun, timed_out)
+            self.backoff.learn(overrun, timed_out, step)

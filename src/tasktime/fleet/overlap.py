@@ -38,13 +38,17 @@ class Overlap(Generic[T]):
     def __init__(self, rounding_seconds: float = 0.0) -> None:
         self._traffic, self._rounding_seconds = Traffic(forget_after_seconds=1e10), rounding_seconds
         self._running: list[tuple[float, int, T, Run | None]] = []
+        self._first_tokens: list[tuple[float, int, Run]] = []
         self._numbers = count()
 
     def __len__(self) -> int:
         return len(self._running)
 
     def start(self, worker: str, sample: Sample, at: float) -> Run:
-        return self._traffic.start(worker, sample.model, sample.workload, at=at)
+        run = self._traffic.start(worker, sample.model, sample.workload, at=at)
+        if (seconds := sample.outcome.first_token_seconds) is not None:
+            heapq.heappush(self._first_tokens, (at + seconds, run.number, run))
+        return run
 
     def add(self, task: T, run: Run | None, ends_at: float) -> None:
         """A task with no `run` ends in its turn, but is nobody's load."""
@@ -54,4 +58,10 @@ class Overlap(Generic[T]):
         """In the order of their ends, each with its conditions as they turned out."""
         while self._running and self._running[0][0] <= moment + self._rounding_seconds:
             ends_at, _, task, run = heapq.heappop(self._running)
+            self._give_first_tokens(ends_at)
             yield task, self._traffic.finish(run, at=min(ends_at, moment)) if run else None
+
+    def _give_first_tokens(self, moment: float) -> None:
+        while self._first_tokens and self._first_tokens[0][0] <= moment:
+            at, _, run = heapq.heappop(self._first_tokens)
+            self._traffic.progress(run, at=at)

@@ -1,6 +1,7 @@
 """Traffic: the conditions of each task, inferred from when tasks start and finish on each worker."""
 
 import threading
+from bisect import bisect_left
 from collections import OrderedDict
 from itertools import count
 
@@ -8,9 +9,11 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tasktime.domain import checks
+from tasktime.domain.answers import Deadline
 from tasktime.domain.conditions import Conditions, must_load, separated
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Model, checked_model
+from tasktime.domain.sample import LimitPassed
 from tasktime.domain.workload import Workload
 
 MODELS_KEPT = 8
@@ -111,6 +114,40 @@ class Activity(Struct, omit_defaults=True, gc=False):
         return at
 
 
+class Pulse(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The outputs that a task has given so far. Times are seconds from its start."""
+
+    first_seconds: float | None = None
+    last_seconds: float = 0.0
+    longest_gap_seconds: float | None = None
+    outputs: int = 0
+
+    def beat(self, seconds: float) -> "Pulse":
+        seconds = max(seconds, self.last_seconds)
+        if self.first_seconds is None:
+            return Pulse(seconds, seconds, None, 1)
+        gap = max(seconds - self.last_seconds, self.longest_gap_seconds or 0.0)
+        return Pulse(self.first_seconds, seconds, gap, self.outputs + 1)
+
+    def due(self, deadline: Deadline, queued_seconds: float = 0.0, slowdown: float = 1.0) -> tuple[float, LimitPassed]:
+        """When the task is overdue as things stand, and by which limit.
+
+        It has spent `queued_seconds` behind tasks that made progress, and load that came after its deadline was
+        set may make it `slowdown` times as slow.
+        """
+        first, stall, trickle = (
+            deadline.first_token_timeout_seconds,
+            deadline.stall_timeout_seconds,
+            deadline.trickle_seconds,
+        )
+        if first is None or stall is None or trickle is None or deadline.max_timeout_seconds is None:
+            return deadline.timeout_seconds, "whole_task"
+        due: tuple[float, LimitPassed] = queued_seconds + first, "first_token"
+        if self.first_seconds is not None:
+            due = stall + min(self.last_seconds, self.first_seconds + (self.outputs - 1) * trickle * slowdown), "stall"
+        return due if due[0] < deadline.max_timeout_seconds else (deadline.max_timeout_seconds, "whole_task")
+
+
 class Run(Struct, frozen=True, gc=False):
     """A task that `Traffic` has seen start."""
 
@@ -124,10 +161,35 @@ class Run(Struct, frozen=True, gc=False):
         return self.mark.conditions
 
 
+class _Running(Struct):
+    started_at: float
+    pulse: Pulse = Pulse()
+    queued_seconds: float = 0.0
+    """As it was at its first output."""
+    most_in_flight: int = 0
+    """On its worker, at any of its outputs."""
+
+
 class _Worker(Struct):
     activity: Activity = field(default_factory=Activity)
-    starts: OrderedDict[int, float] = field(default_factory=OrderedDict)
-    """When each run in flight started, by its number, oldest first."""
+    runs: OrderedDict[int, _Running] = field(default_factory=OrderedDict)
+    """Those in flight, by number, oldest first."""
+    signs: list[tuple[int, float]] = []
+    """The number of a run and when it last gave output or finished. Both rise along the list."""
+
+    def note_sign(self, number: int, at: float) -> None:
+        """A sign from one run makes the earlier signs of those behind it needless."""
+        del self.signs[bisect_left(self.signs, (number,)) :]
+        self.signs.append((number, at))
+        oldest = next(iter(self.runs), number + 1)
+        del self.signs[: max(bisect_left(self.signs, (oldest,)) - 1, 0)]
+
+    def queued_seconds(self, number: int) -> float:
+        """From a run's start to the last sign of a run ahead of it, before its own first output."""
+        running = self.runs[number]
+        if running.pulse.outputs or not (place := bisect_left(self.signs, (number,))):
+            return running.queued_seconds
+        return max(self.signs[place - 1][1] - running.started_at, 0.0)
 
 
 class Traffic:
@@ -173,7 +235,7 @@ class Traffic:
                 self._workers.popitem(last=False)
             mark = state.activity.start(name, at, stated.cached_tokens, stated.model_switched)
             run = Run(worker, next(self._numbers), mark)
-            state.starts[run.number] = mark.started_at
+            state.runs[run.number] = _Running(mark.started_at)
             return run
 
     def preview(self, worker: str, model: Model, *, at: float) -> Conditions:
@@ -189,9 +251,35 @@ class Traffic:
             state = self._holding(run, at)
             return state.activity.so_far(run.mark, at) if state else run.conditions
 
-    def finish(self, run: Run, *, at: float) -> Conditions:
+    def progress(self, run: Run, *, at: float) -> None:
+        """Note that real output has arrived: text, reasoning or a piece of a tool call. A ping is none."""
+        at = _time(at)
+        with self._lock:
+            if state := self._holding(run, at):
+                running = state.runs[run.number]
+                running.queued_seconds = min(state.queued_seconds(run.number), max(at - running.started_at, 0.0))
+                running.pulse = running.pulse.beat(at - running.started_at)
+                running.most_in_flight = max(running.most_in_flight, state.activity.in_flight)
+                state.note_sign(run.number, at)
+
+    def due(self, run: Run, deadline: Deadline) -> float:
+        """The time at which a stream is overdue, as things stand. Ask again before you give up on it.
+
+        It moves with the run's own progress, and until its first output with that of the runs ahead of it.
+        """
+        if not isinstance(deadline, Deadline):
+            raise InvalidInput("deadline", "must be what `deadline` returned")
+        with self._lock:
+            pulse, queued, slowdown = Pulse(), 0.0, 1.0
+            if state := self._holding(run, 0.0):
+                pulse, queued = state.runs[run.number].pulse, state.queued_seconds(run.number)
+                slowdown = max(state.runs[run.number].most_in_flight / (1 + (run.conditions.in_flight or 0)), 1.0)
+            return run.mark.started_at + pulse.due(deadline, queued, slowdown)[0]
+
+    def finish(self, run: Run, *, at: float, timed_out: bool = False) -> Conditions:
         """Note that a task has ended, in any way, and give its conditions as they turned out.
 
+        One that `timed_out` is no sign of life, so the runs behind it get no more time.
         A run that was finished before, or forgotten, changes nothing and gives the conditions of its start.
         """
         at = _time(at)
@@ -199,24 +287,28 @@ class Traffic:
             state = self._holding(run, at)
             if state is None:
                 return run.conditions
-            del state.starts[run.number]
-            return state.activity.finish(run.mark, at)
+            queued = state.queued_seconds(run.number) if timed_out or state.runs[run.number].pulse.outputs else 0.0
+            del state.runs[run.number]
+            if not timed_out:
+                state.note_sign(run.number, at)
+            conditions = state.activity.finish(run.mark, at)
+            return replace(conditions, queued_seconds=round(queued, 6)) if queued else conditions
 
     def _holding(self, run: Run, at: float) -> _Worker | None:
         if not isinstance(run, Run):
             raise InvalidInput("run", "must be what Traffic.start returned")
         state = self._current(run.worker, at)
-        return state if run.number in state.starts else None
+        return state if run.number in state.runs else None
 
     def _current(self, worker: str, at: float) -> _Worker:
         """The worker's state, less the runs that are too old to be still running."""
         state = self._workers.get(worker) or _Worker()
-        while state.starts:
-            number, started_at = next(iter(state.starts.items()))
-            if started_at + self._lifetime >= at:
+        while state.runs:
+            number, running = next(iter(state.runs.items()))
+            if running.started_at + self._lifetime >= at:
                 break
-            del state.starts[number]
-            state.activity.drop(started_at + self._lifetime)
+            del state.runs[number]
+            state.activity.drop(running.started_at + self._lifetime)
         return state
 
 

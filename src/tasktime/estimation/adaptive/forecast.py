@@ -215,6 +215,12 @@ class Forecast:
         slow = TRIAL_SLOWDOWN * self.typical_seconds + self.fitted.load_seconds
         return max(slow, BACKOFF_STEP * clamped(usual_deadline, self.evidence.settings))
 
+    def time_to_load(self) -> float:
+        """What to allow for a model load, where one is likelier than the miss rate."""
+        settings = self.evidence.settings
+        may_load = self.fitted.loaded or self.record.delays.load_chance(self.job, settings) > settings.target_miss_rate
+        return DELAY_ROOM * self.fitted.load_seconds if may_load else 0.0
+
     def kind(self) -> str:
         """Tasks of one kind share their timeouts. So those of new workers lengthen nobody else's deadlines, and
         small tasks on warm workers cannot keep the large and the cold ones dying."""

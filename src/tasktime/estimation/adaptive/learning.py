@@ -5,6 +5,7 @@ model, or it is an outlier. The fit learns the first two, as if the median worke
 """
 
 import math
+from operator import sub
 from typing import NamedTuple
 
 from tasktime.domain.conditions import LEAST_LOAD_SECONDS
@@ -12,6 +13,7 @@ from tasktime.domain.sample import Outcome, Sample
 from tasktime.estimation.adaptive.features import ALONE, Load
 from tasktime.estimation.adaptive.fit import TINY_SECONDS, Fit, relative_noise
 from tasktime.estimation.adaptive.forecast import Fitted, Forecast
+from tasktime.estimation.adaptive.stream import Stream
 from tasktime.estimation.adaptive.unknowns import HARDEST_LUCK, LONG_MEMORY, situation_of
 from tasktime.estimation.policy import Job, Judge, clamped, learnable
 from tasktime.estimation.records import dot
@@ -63,13 +65,17 @@ def learn(at_start: Forecast, sample: Sample, job: Job, judge: Judge) -> None:
     overrun = task.duration / clamped(usual_deadline, settings)
     if sample.timed_out and not overtaken and task.duration >= NEARLY * (sample.outcome.timeout_seconds or math.inf):
         overrun = max(overrun, 1.0)  # its deadline was ours, though we would now give a longer one
+    if not workers_fault and (record.silences or sample.outcome.first_token_seconds is not None):
+        Stream(forecast).learn(sample, loaded)
+    if by_silence := sample.outcome.limit_passed in ("first_token", "stall"):
+        overrun = 0.0  # it says nothing of the whole task's deadline
     stands_for = _learn_miss(forecast, sample, usual_deadline, overrun, workers_fault)
     if workers_fault and (record.samples or sample.timed_out):
         return
 
     if not sample.timed_out:
         _learn_duration(forecast, task, stands_for, usual_deadline)
-    may_have_hung = sample.timed_out and overrun >= NEARLY
+    may_have_hung = sample.timed_out and (overrun >= NEARLY or by_silence)
     if record.fit:
         record.delays.count(job, loaded or (may_have_hung and _may_load_unannounced(job)), settings)
     if record.fit and not may_have_hung:  # a hung task stays for long, and meets loads that no honest one would
@@ -227,6 +233,14 @@ def _refit(fitted: Fitted, task: Parts, seconds: float, expected: float) -> None
         record.delays.add_load(task.outcome.load_seconds)
     elif task.loaded:
         record.delays.add_load(record.weights[layout.loading] + seconds - expected)
+    if task.outcome.first_token_seconds is not None and (fitted.job.output or 0) > 1:
+        until_first = layout.amounts(fitted.job, 1, fitted.cached_share, task.loaded, None)
+        decoding = tuple(map(sub, task.amounts, until_first))
+        share = seconds / task.seconds
+        learn_part(
+            layout.features(decoding, Load.of(0, task.met.beside)),
+            share * (task.duration - task.outcome.first_token_seconds),
+        )
     if task.outcome.wait_seconds is not None and task.met.ahead:
         learn_part(layout.only_waiting(task.met.ahead), task.outcome.wait_seconds)
 

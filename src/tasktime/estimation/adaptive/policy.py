@@ -15,6 +15,7 @@ from tasktime.estimation.adaptive.features import Layout, Load
 from tasktime.estimation.adaptive.forecast import Evidence, Forecast
 from tasktime.estimation.adaptive.prior import Prior, prior_for
 from tasktime.estimation.adaptive.record import AdaptiveRecord
+from tasktime.estimation.adaptive.stream import Stream
 from tasktime.estimation.adaptive.unknowns import Lengths, Levels
 from tasktime.estimation.policy import Job, Judge, Lesson, Limit, Trend, basis_of, initial_weights, terms_of
 from tasktime.estimation.records import Catalog, mean
@@ -42,8 +43,9 @@ class AdaptivePolicy:
     def limit(self, query: Query, job: Job) -> Limit:
         """Where several records match, as for a dtype of `auto`, the longest deadline stands."""
         forecasts = self._forecasts(query, job)
-        seconds, typical = max([(forecast.deadline(), forecast.typical_seconds) for forecast in forecasts])
-        return Limit(seconds, typical, self._basis(forecasts))
+        seconds, longest = max([(forecast.deadline(), place) for place, forecast in enumerate(forecasts)])
+        forecast = forecasts[longest]
+        return Limit(seconds, forecast.typical_seconds, self._basis(forecasts), Stream(forecast).limits(seconds))
 
     def own_limit(self, record: AdaptiveRecord, job: Job) -> tuple[float, float]:
         forecast = self._forecast(record, job)
@@ -60,6 +62,7 @@ class AdaptivePolicy:
         others = zip(("cache", "in_flight", "worker"), causes[1:-1], strict=True)
         typical = fmean([forecast.typical_seconds for forecast in forecasts])
         distribution = self._distribution(forecasts, typical)
+        first_tokens = [seconds for each in forecasts if (seconds := Stream(each).first_token_seconds())]
         assumed = [
             term.cause
             for index, term in enumerate(definition.linear)
@@ -74,6 +77,7 @@ class AdaptivePolicy:
             high_seconds=distribution.quantile(HIGH),
             assumed=tuple(assumed),
             distribution=distribution,
+            first_token_seconds=fmean(first_tokens) if first_tokens else None,
         )
 
     def coefficients(self, query: Query) -> Vector:
@@ -88,7 +92,10 @@ class AdaptivePolicy:
             return Trend()
         load = Load(record.crowding.usual, record.crowding.usual)
         usual = self._layouts[record.task_type].features(record.usual_amounts, load)
-        return Trend(record.past.change(usual, min(LONGER_PAST_TASKS, record.samples * 2 / 3)), self._warning(record))
+        speed_change = record.past.change(usual, min(LONGER_PAST_TASKS, record.samples * 2 / 3))
+        timed = [each for each in record.silences.values() if each.first.usual]
+        first_tokens = [math.exp(each.first.overall) + load.ahead * each.queued_per_task for each in timed]
+        return Trend(speed_change, self._warning(record), fmean(first_tokens) if timed else None)
 
     def open(self, definition: Definition, gpu: Gpu, model: Model) -> AdaptiveRecord:
         initial = initial_weights(definition)

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 
 from tasktime.estimation.adaptive.features import Cliff, Costs, Extent
 from tasktime.estimation.adaptive.fit import Fit
+from tasktime.estimation.adaptive.silences import Silences
 from tasktime.estimation.adaptive.unknowns import Crowding, Delays, Luck
 from tasktime.estimation.records import Record, dot
 from tasktime.estimation.timeouts import Timeouts
@@ -57,6 +58,8 @@ class AdaptiveRecord(Record, kw_only=True):
     luck: Luck = field(default_factory=Luck)
     crowding: Crowding = field(default_factory=Crowding)
     delays: Delays = field(default_factory=Delays)
+    silences: dict[int, Silences] = field(default_factory=dict)
+    """Of requests without tools (0) and with them (1), from the first that timed its first token."""
     missed: dict[str, Timeouts] = field(default_factory=dict)
     """By the kind of task, from its first miss on."""
 

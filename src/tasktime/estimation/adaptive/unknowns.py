@@ -38,6 +38,7 @@ SHORT_MEMORY, LONG_MEMORY = 0.05, 0.01
 class Levels(NamedTuple):
     """The points of the distribution, from the shortest duration to the longest."""
 
+    miss_rate: float
     shares: tuple[float, ...]
     median: int
     deadline: int
@@ -69,6 +70,7 @@ class Levels(NamedTuple):
         needed = round(min(max(FEWEST_KEPT * 0.01 / miss_rate, FEWEST_KEPT), MOST_REMEMBERED))
         kept = min(needed, MOST_KEPT)
         return cls(
+            miss_rate,
             shares,
             shares.index(0.5),
             shares.index(deadline),

@@ -1,0 +1,108 @@
+"""The limits on one job's silences, and what its silences teach.
+
+Some servers send nothing while they build a tool call, for minutes. So requests with tools have silences of their
+own, and the whole task's deadline until those are learned.
+"""
+
+import math
+
+from tasktime.domain.sample import Sample
+from tasktime.domain.workload import LlmWorkload
+from tasktime.estimation.adaptive.forecast import Forecast
+from tasktime.estimation.adaptive.silences import Silence, Silences
+from tasktime.estimation.adaptive.unknowns import DELAY_ROOM, SHORT_MEMORY
+from tasktime.estimation.policy import StreamLimits, clamped
+
+UNLEARNED_SECONDS = 60.0
+"""An LLM's limit until it is learned. Before the first token, the prompt and a model load are allowed besides."""
+TOOL_WARMUPS = 5
+"""Most requests with tools call none, so their silences take this many times `warmup_samples` to learn."""
+TRICKLE = 10.0
+"""A stream whose outputs come this many times as slowly as the slowest honest one's has hung."""
+
+
+class Stream:
+    """What one record says of one job's silences, and learns of them."""
+
+    def __init__(self, forecast: Forecast) -> None:
+        self._forecast, self._job, self._settings = forecast, forecast.job, forecast.evidence.settings
+        self._has_tools = bool(self._job.conditions.has_tools)
+        self._silences = forecast.record.silences.get(int(self._has_tools)) or _NONE_YET
+        self._enough = forecast.evidence.levels.enough * (TOOL_WARMUPS if self._has_tools else 1)
+        self._first_size = self._stall_size = forecast.times[0]  # a step of an image grows with the whole job
+        if isinstance(self._job.workload, LlmWorkload):
+            self._first_size, self._stall_size = 1 + self._job.prompt_tokens * (1 - (self._job.cached_share or 0)), 1
+
+    def limits(self, deadline: float) -> StreamLimits:
+        """`deadline` is the whole task's, which stands in for what is not learned."""
+        silences, settings = self._silences, self._settings
+        first, stall = self._usual_limits(deadline)
+        trickle = stall
+        if self._is_learned(silences.per_token):  # a chunk may hold many tokens, so no usual gap is a trickle
+            gap = silences.stall.scale(1) * silences.stall.rare if silences.stall.usual else 0.0
+            trickle = min(max(TRICKLE * silences.per_token.usual_limit(1), gap), stall)
+        limits = silences.first.lengthened(first), silences.stall.lengthened(stall), silences.stall.lengthened(trickle)
+        return StreamLimits(*[min(seconds, settings.max_timeout_seconds) for seconds in limits])
+
+    def first_token_seconds(self) -> float | None:
+        """The usual time to the first token, waiting and a likely model load included."""
+        silences, fitted = self._silences, self._forecast.fitted
+        if not silences.first.usual:
+            return None
+        ahead = fitted.record.crowding.stated(self._job.conditions).ahead
+        seconds = silences.first.typical(self._first_size) + ahead * silences.queued_per_task
+        load = fitted.weights[fitted.layout.loading] if fitted.loaded else 0.0
+        return min(seconds * self._forecast.slowdown + load, self._forecast.typical_seconds)
+
+    def learn(self, sample: Sample, loaded: bool) -> None:
+        outcome, conditions, forecast = sample.outcome, sample.conditions, self._forecast
+        first_token, queued = outcome.first_token_seconds, conditions.queued_seconds or 0.0
+        if first_token is None and not (sample.timed_out and self._silences.first.usual):
+            return
+        silences = self._silences = forecast.record.silences.setdefault(int(self._has_tools), Silences())
+        first, stall = self._usual_limits(forecast.usual_deadline())
+        if sample.timed_out and outcome.limit_passed != "whole_task":
+            if first_token is None:
+                silences.first.learn_timeout(sample.duration_seconds - queued, first)
+            else:  # when its last output came is not known, but a stream is ended at our limit
+                silent = min(sample.duration_seconds - first_token, silences.stall.lengthened(stall))
+                silences.stall.learn_timeout(silent, stall)
+        if sample.timed_out or first_token is None:
+            return
+        levels, slowdown = forecast.evidence.levels, forecast.slowdown
+        if not loaded or outcome.load_seconds is not None:
+            silent = first_token - queued - (outcome.load_seconds or 0.0)
+            silences.first.learn(silent / slowdown, self._first_size, first / slowdown, levels)
+        if conditions.in_flight:
+            silences.queued_per_task += (queued / conditions.in_flight - silences.queued_per_task) * SHORT_MEMORY
+        if outcome.longest_gap_seconds is not None:
+            silences.stall.learn(outcome.longest_gap_seconds / slowdown, self._stall_size, stall / slowdown, levels)
+        if (tokens := self._job.output or 0) > 1:
+            per_token = (sample.duration_seconds - first_token) / (tokens - 1)
+            silences.per_token.learn(per_token / slowdown, 1, math.inf, levels)
+
+    def _usual_limits(self, deadline: float) -> tuple[float, float]:
+        """Before the first output and after it, while there are no timeouts to explain."""
+        silences, forecast, settings = self._silences, self._forecast, self._settings
+        first = stall = clamped(deadline, settings)
+        is_text, slowdown = (
+            isinstance(self._job.workload, LlmWorkload) and not self._has_tools,
+            max(forecast.slowdown, 1),
+        )
+        if self._is_learned(silences.first):
+            first = silences.first.usual_limit(self._first_size) * slowdown + forecast.time_to_load()
+            if is_text:  # until gaps are known, one may be as long as the wait for another task's prompt to be read
+                stall = silences.first.usual_limit(0) * slowdown
+        elif is_text:
+            fitted = forecast.fitted
+            first = DELAY_ROOM * (fitted.seconds(fitted.amounts(0)) + fitted.load_seconds) + UNLEARNED_SECONDS
+            stall = UNLEARNED_SECONDS
+        if self._is_learned(silences.stall):
+            stall = silences.stall.usual_limit(self._stall_size) * slowdown
+        return max(first, settings.min_silence_seconds), max(stall, settings.min_silence_seconds)
+
+    def _is_learned(self, silence: Silence) -> bool:
+        return len(silence.window) >= min(self._enough, self._forecast.evidence.levels.kept)
+
+
+_NONE_YET = Silences()
