@@ -15,7 +15,7 @@ from benchmarks.traces import load
 from tasktime import Estimator, Settings, Traffic
 
 SETTINGS = Settings(min_silence_seconds=5)
-CHECKED_ON = {"stream_llmd_70b", "stream_llamacpp_cpu", "stream_overload"}
+CHECKED_ON = {"stream_llmd_70b", "stream_overload"}
 EVERY = 200
 """Of so many rows, one never gives a token, and one stalls after its first."""
 

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from benchmarks import accuracy, deadlines, serving
+from benchmarks import accuracy, deadlines, serving, silence
 from benchmarks.accuracy import Runs, ours
 from benchmarks.traces import load, load_all
 from tasktime import Settings
@@ -74,3 +74,7 @@ def test_deadlines_meet_their_targets_with_what_a_live_caller_knows():
 def test_a_live_callers_deadlines_come_near_the_hindsight_timeout(way):
     scores = deadlines.scores_of(shared("traces/llm_llmperf.csv"), [way])[way]
     assert scores.held < 2.2 and deadlines.killed([scores]) <= 0.2
+
+
+def test_limits_on_silence_meet_their_targets():
+    assert missed(silence.targets([silence.score_of(path) for path in shared("streams").glob("stream_*.csv")])) == []

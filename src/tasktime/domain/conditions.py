@@ -29,7 +29,8 @@ class Conditions(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omi
         float | None, Meta(description="How long the worker had been idle before it was given work again")
     ] = None
     queued_seconds: Annotated[
-        float | None, Meta(description="How long it waited for its first output behind requests that made progress")
+        float | None,
+        Meta(description="Its wait for its first output less its longest silence, as requests ahead progressed"),
     ] = None
     has_tools: Annotated[
         bool | None, Meta(description="Whether the request offers tools, whose calls a server may build in silence")

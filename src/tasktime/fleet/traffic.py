@@ -3,7 +3,7 @@
 import threading
 from bisect import bisect_left
 from collections import OrderedDict
-from itertools import count
+from itertools import count, takewhile
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -19,6 +19,8 @@ from tasktime.domain.workload import Workload
 MODELS_KEPT = 8
 GROWTH_FADING = 0.95
 """The growth of the load is taken over about the last 20 starts."""
+BRIEF_SECONDS = 0.1
+"""A shorter silence is not worth a look at every run that is waiting."""
 CLOCK_SECONDS = 1e-3
 """Starts closer than this count as this far apart."""
 
@@ -164,32 +166,45 @@ class Run(Struct, frozen=True, gc=False):
 class _Running(Struct):
     started_at: float
     pulse: Pulse = Pulse()
-    queued_seconds: float = 0.0
-    """As it was at its first output."""
+    longest_silence: float = 0.0
+    """Before its first output, between the signs of the runs ahead of it."""
     most_in_flight: int = 0
     """On its worker, at any of its outputs."""
 
 
 class _Worker(Struct):
+    """A *sign* of life is an output, or a finish that is no timeout."""
+
     activity: Activity = field(default_factory=Activity)
     runs: OrderedDict[int, _Running] = field(default_factory=OrderedDict)
     """Those in flight, by number, oldest first."""
+    waiting: dict[int, _Running] = {}
+    """Those of them that have given no output."""
     signs: list[tuple[int, float]] = []
-    """The number of a run and when it last gave output or finished. Both rise along the list."""
+    """The number of a run and the time of its last sign. Both rise along the list."""
+    streams: bool = False
+
+    def silent_since(self, number: int) -> float:
+        """For a run that is waiting: its start, or the last sign of a run ahead of it."""
+        place, started_at = bisect_left(self.signs, (number,)), self.runs[number].started_at
+        return max(self.signs[place - 1][1], started_at) if place else started_at
 
     def note_sign(self, number: int, at: float) -> None:
-        """A sign from one run makes the earlier signs of those behind it needless."""
-        del self.signs[bisect_left(self.signs, (number,)) :]
-        self.signs.append((number, at))
-        oldest = next(iter(self.runs), number + 1)
-        del self.signs[: max(bisect_left(self.signs, (oldest,)) - 1, 0)]
+        """It ends the silence of the runs behind, and makes their own earlier signs needless."""
+        place = bisect_left(self.signs, (number + 1,))
+        if self.streams and not (place and at - self.signs[place - 1][1] < BRIEF_SECONDS):
+            for behind in takewhile(number.__lt__, reversed(self.waiting)):
+                self.end_silence(behind, at)
+        self.signs[bisect_left(self.signs, (number,)) :] = [(number, at)]
+        del self.signs[: max(bisect_left(self.signs, (next(iter(self.runs), number + 1),)) - 1, 0)]
 
-    def queued_seconds(self, number: int) -> float:
-        """From a run's start to the last sign of a run ahead of it, before its own first output."""
+    def end_silence(self, number: int, at: float) -> None:
         running = self.runs[number]
-        if running.pulse.outputs or not (place := bisect_left(self.signs, (number,))):
-            return running.queued_seconds
-        return max(self.signs[place - 1][1] - running.started_at, 0.0)
+        running.longest_silence = max(running.longest_silence, at - self.silent_since(number))
+
+    def drop(self, number: int) -> None:
+        del self.runs[number]
+        self.waiting.pop(number, None)
 
 
 class Traffic:
@@ -235,7 +250,7 @@ class Traffic:
                 self._workers.popitem(last=False)
             mark = state.activity.start(name, at, stated.cached_tokens, stated.model_switched)
             run = Run(worker, next(self._numbers), mark)
-            state.runs[run.number] = _Running(mark.started_at)
+            state.runs[run.number] = state.waiting[run.number] = _Running(mark.started_at)
             return run
 
     def preview(self, worker: str, model: Model, *, at: float) -> Conditions:
@@ -257,7 +272,9 @@ class Traffic:
         with self._lock:
             if state := self._holding(run, at):
                 running = state.runs[run.number]
-                running.queued_seconds = min(state.queued_seconds(run.number), max(at - running.started_at, 0.0))
+                state.streams = True
+                if state.waiting.pop(run.number, None):
+                    state.end_silence(run.number, at)
                 running.pulse = running.pulse.beat(at - running.started_at)
                 running.most_in_flight = max(running.most_in_flight, state.activity.in_flight)
                 state.note_sign(run.number, at)
@@ -272,7 +289,7 @@ class Traffic:
         with self._lock:
             pulse, queued, slowdown = Pulse(), 0.0, 1.0
             if state := self._holding(run, 0.0):
-                pulse, queued = state.runs[run.number].pulse, state.queued_seconds(run.number)
+                pulse, queued = state.runs[run.number].pulse, state.silent_since(run.number) - run.mark.started_at
                 slowdown = max(state.runs[run.number].most_in_flight / (1 + (run.conditions.in_flight or 0)), 1.0)
             return run.mark.started_at + pulse.due(deadline, queued, slowdown)[0]
 
@@ -287,12 +304,16 @@ class Traffic:
             state = self._holding(run, at)
             if state is None:
                 return run.conditions
-            queued = state.queued_seconds(run.number) if timed_out or state.runs[run.number].pulse.outputs else 0.0
-            del state.runs[run.number]
+            running = state.runs[run.number]
+            if (waited := running.pulse.first_seconds) is None and timed_out:
+                state.end_silence(run.number, at)
+                waited = at - running.started_at
+            queued = round(max((waited or 0) - running.longest_silence, 0), 6)
+            state.drop(run.number)
             if not timed_out:
                 state.note_sign(run.number, at)
             conditions = state.activity.finish(run.mark, at)
-            return replace(conditions, queued_seconds=round(queued, 6)) if queued else conditions
+            return replace(conditions, queued_seconds=queued) if queued else conditions
 
     def _holding(self, run: Run, at: float) -> _Worker | None:
         if not isinstance(run, Run):
@@ -307,7 +328,7 @@ class Traffic:
             number, running = next(iter(state.runs.items()))
             if running.started_at + self._lifetime >= at:
                 break
-            del state.runs[number]
+            state.drop(number)
             state.activity.drop(running.started_at + self._lifetime)
         return state
 

@@ -91,7 +91,7 @@ class Stream:
         )
         if self._is_learned(silences.first):
             first = silences.first.usual_limit(self._first_size) * slowdown + forecast.time_to_load()
-            if is_text:  # until gaps are known, one may be as long as the wait for another task's prompt to be read
+            if is_text:  # until gaps are known, one may be as long as the usual wait for a first token
                 stall = silences.first.usual_limit(0) * slowdown
         elif is_text:
             fitted = forecast.fitted
@@ -99,6 +99,8 @@ class Stream:
             stall = UNLEARNED_SECONDS
         if self._is_learned(silences.stall):
             stall = silences.stall.usual_limit(self._stall_size) * slowdown
+            if silences.first.usual and forecast.fitted.meets_load:  # a server may pause to read another's prompt
+                stall = max(stall, silences.first.usual_limit(2.0 ** max(silences.first.usual)) * slowdown)
         return max(first, settings.min_silence_seconds), max(stall, settings.min_silence_seconds)
 
     def _is_learned(self, silence: Silence) -> bool:
