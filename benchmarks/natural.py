@@ -20,12 +20,11 @@ from tests.support.server import Server
 REQUESTS, CALLERS = 500, 2
 GPU = Gpu("CPU", vram=24)
 ASKS = [
-    "Name three things about {}.",
-    "In one sentence, what is {}?",
+    "What colour is {}? Answer in one word.",
+    "In one short sentence, what is {}?",
     "Is {} dangerous? Say yes or no.",
-    "Write a haiku about {}.",
-    "Give a short definition of {}.",
     "Translate '{}' into French.",
+    "Give one word that goes with {}.",
     "Tell me a joke about {}.",
 ]
 TOPICS = "rain,a volcano,chess,bread,the moon,a bicycle,copper,jazz,a glacier,tea,a lighthouse,algebra,an owl".split(

@@ -195,3 +195,36 @@ def test_the_quantiles_of_answers_of_unknown_length_hold(world):
         world.completed(job, seconds)
     found = [statistics.fmean(column) for column in zip(*within_quantile[50:], strict=True)]
     assert found == pytest.approx(shares, abs=0.05)
+
+
+@pytest.mark.parametrize("part", [None, "load_seconds", "wait_seconds"])
+@pytest.mark.parametrize("liars", [1, 2])
+@on_two_seeds
+def test_absurd_loads_and_waits_of_new_workers_are_not_believed(world, part, liars):
+    world.crew(3, rounds=100)
+    asked = [(llm(model_switched=switched), name) for switched in (None, True) for name in ("w0", "unheard-of")]
+    before = [world.deadline(job, worker=name) for job, name in asked]
+    for number in range(liars):
+        world.completed(llm(), 1e5 + 27, worker=f"liar-{number}", **{part: 1e5} if part else {})
+    world.crew(3, rounds=100)
+    assert max(world.deadline(job, worker=name) / then for (job, name), then in zip(asked, before, strict=True)) < 1.5
+
+
+@on_most_seeds
+def test_new_workers_that_hang_give_the_next_one_a_bounded_deadline(world):
+    world.crew(5, rounds=20)
+    before = world.deadline(worker="unheard-of", conditions=Conditions(model_switched=False))
+    for number in range(12):
+        world.run(worker=f"new-{number}", slowdown=math.inf, conditions=Conditions(model_switched=False))
+    assert world.deadline(worker="unheard-of", conditions=Conditions(model_switched=False)) < 10.01 * before
+
+
+def test_a_trial_that_meets_only_slow_tasks_leaves_a_record_that_answers(world):
+    busy = Conditions(in_flight=8)
+    for number in range(600):
+        world.run(llm(), seconds=math.inf if number > 300 and number % 21 == 0 else 10, conditions=busy)
+        if world.deadline(conditions=busy) > 500 and number > 300:
+            break
+    for _ in range(18):
+        world.completed(llm(), 150, conditions=busy)
+    assert world.deadline(conditions=busy) > 150

@@ -160,3 +160,16 @@ def test_a_workers_slowdown_is_what_all_but_one_of_its_latest_tasks_agree_on(rat
     for ratio in ratios:
         pace.add(ratio)
     assert pace.slowdown == slowdown
+
+
+def test_honest_misses_at_the_miss_rate_seldom_start_a_trial():
+    timeouts, numbers, in_trial = Timeouts(), random.Random(1), 0
+    for _ in range(200_000):
+        in_trial += timeouts.trial_tasks_left > 0
+        if numbers.random() >= 0.01:
+            timeouts.finished(0.5, 0.01, overdue=False)
+        elif timeouts.trial_tasks_left:
+            timeouts.finished(1.2, 0.01, overdue=True)
+        else:
+            timeouts.timed_out(1.0, had_trial_time=False)
+    assert in_trial / 200_000 < 0.005

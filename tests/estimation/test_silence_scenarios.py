@@ -152,3 +152,11 @@ def test_the_first_token_tells_input_from_output_where_jobs_are_alike(world):
 def test_the_relay_policy_gives_the_whole_deadline_for_both(world):
     deadline = World(0, policy="relay").estimator.deadline(MODEL, LlmWorkload(), gpu=GPU)
     assert deadline.first_token_timeout_seconds == deadline.stall_timeout_seconds == deadline.timeout_seconds
+
+
+@on_most_seeds
+def test_one_slow_warm_up_does_not_set_the_limits(world):
+    streams = Streams(world)
+    streams.run(5, wait=30)
+    assert streams.warm().deadline().first_token_timeout_seconds == 10
+    assert streams.estimator.estimate(MODEL, LlmWorkload(input_tokens=5), gpu=GPU).first_token_seconds < 0.5

@@ -2,7 +2,7 @@
 
 Timeouts in a row may mean that everything has become slower, and the *back-off* finds out. Timeouts here and there
 may mean that some honest tasks are far slower than the rest, and a *trial* finds out. Either gives tasks longer for
-a short while. What is then learned comes from the tasks that finish, so hangs leave nothing behind.
+a while. What is then learned comes from the tasks that finish, so hangs teach no duration.
 
 A task's *overrun* is its time over the deadline that it would have had without either.
 """
@@ -23,6 +23,8 @@ FIRST_TRIAL_AFTER, RAREST_TRIAL_AFTER = 6, 128
 A trial holds a hung task for long. So the number doubles with each trial, and goes to the most once one has found a
 hang. It starts again when one finds an honest task.
 """
+EXPLAINED = 2.0
+"""Up to this many times the miss rate, timeouts are put down to chance."""
 TRIAL_GAPS = 3
 """A trial lasts as many tasks as have lately held this many timeouts, so it meets an overdue one 19 times in 20."""
 
@@ -54,9 +56,10 @@ class Timeouts(Struct, array_like=True, gc=False):
     backoff: Backoff = field(default_factory=Backoff)
     last_missed: bool = False
     unexplained: float = 0.0
-    """Timeouts beyond those that the miss rate allows, with a run of them counted as one."""
+    """Timeouts well beyond those that the miss rate allows, with a run of them counted as one."""
     tasks: int = 0
-    """Those that have finished while some were unexplained."""
+    runs: int = 0
+    """The tasks that have finished, and the runs of timeouts, while some were unexplained."""
     trial_after: int = FIRST_TRIAL_AFTER
     trial_tasks_left: int = 0
     awaits_verdict: bool = False
@@ -76,10 +79,11 @@ class Timeouts(Struct, array_like=True, gc=False):
                 self.trial_after, self.trial_tasks_left, self.awaits_verdict = RAREST_TRIAL_AFTER, 0, False
             return
         self.unexplained += not self.last_missed
+        self.runs += not self.last_missed
         if self.unexplained >= self.trial_after:
-            self.trial_tasks_left = round(TRIAL_GAPS * self.tasks / self.unexplained)
+            self.trial_tasks_left = round(TRIAL_GAPS * self.tasks / self.runs)
             self.trial_after = min(2 * self.trial_after, RAREST_TRIAL_AFTER)
-            self.unexplained, self.tasks, self.awaits_verdict = 0.0, 0, True
+            self.unexplained, self.tasks, self.runs, self.awaits_verdict = 0.0, 0, 0, True
         self._back_off(overrun, True, shared, step)
 
     def finished(
@@ -87,8 +91,8 @@ class Timeouts(Struct, array_like=True, gc=False):
     ) -> int:
         """Returns how many tasks this one stands for. It was `overdue` if only a trial could have spared it."""
         self._back_off(overrun, False, shared, step)
-        self.unexplained = max(self.unexplained - miss_rate, 0.0)
-        self.tasks = self.tasks + 1 if self.unexplained else 0
+        self.unexplained = max(self.unexplained - EXPLAINED * miss_rate, 0.0)
+        self.tasks, self.runs = (self.tasks + 1, self.runs) if self.unexplained else (0, 0)
         self.trial_tasks_left = max(self.trial_tasks_left - 1, 0)
         self.awaits_verdict &= self.trial_after > FIRST_TRIAL_AFTER or self.trial_tasks_left > 0
         if not (overdue and self.awaits_verdict):

@@ -287,11 +287,12 @@ class Traffic:
         if not isinstance(deadline, Deadline):
             raise InvalidInput("deadline", "must be what `deadline` returned")
         with self._lock:
-            pulse, queued, slowdown = Pulse(), 0.0, 1.0
-            if state := self._holding(run, 0.0):
-                pulse, queued = state.runs[run.number].pulse, state.silent_since(run.number) - run.mark.started_at
-                slowdown = max(state.runs[run.number].most_in_flight / (1 + (run.conditions.in_flight or 0)), 1.0)
-            return run.mark.started_at + pulse.due(deadline, queued, slowdown)[0]
+            state = self._holding(run, 0.0)
+            if state is None:  # it has finished or been forgotten, so nothing says that it is silent
+                return run.mark.started_at + (deadline.max_timeout_seconds or deadline.timeout_seconds)
+            running, queued = state.runs[run.number], state.silent_since(run.number) - run.mark.started_at
+            slowdown = max(running.most_in_flight / (1 + (run.conditions.in_flight or 0)), 1.0)
+            return running.started_at + running.pulse.due(deadline, queued, slowdown)[0]
 
     def finish(self, run: Run, *, at: float, timed_out: bool = False) -> Conditions:
         """Note that a task has ended, in any way, and give its conditions as they turned out.

@@ -8,8 +8,9 @@
    first-order reliability method (IFORM), with which engineers combine wind and waves.
 4. A delay, such as a model load, lengthens the quantiles that are rarer than it is.
 
-The deadline is the duration that has the miss rate beyond it. Where the record's own tasks cannot vouch for that,
-as after timeouts, it is lengthened. docs/method.md works through an example.
+The *base deadline* is the duration that has the miss rate beyond it. Until requests with like budgets have proven the
+lengths, it covers the whole budget instead, or is the maximum where there is none. After timeouts it is *lengthened*.
+Here *load* alone means other tasks on the worker, never a model load. docs/method.md works through an example.
 """
 
 import math
@@ -38,7 +39,7 @@ CROWDING = 0.7
 JITTER = 0.25
 """Short jobs meet the same hitches as the usual job, so a spread is taken of a job's time and this share of that."""
 SHARED_LUCK = 1.25
-"""Tasks that overlap share their luck, so those just before a task show too little of what may yet come to it."""
+"""Tasks that overlap share their luck, so those just before a task show too little of how good or bad its own may be."""
 
 Times = tuple[float, float]
 """The expected and the hardest time of a job at one length of output, on the median worker."""
@@ -92,16 +93,16 @@ class Fitted(Struct, frozen=True, gc=False):
         expected = hardest = self.seconds(amounts)
         if self.meets_load:
             crowding, seconds = record.crowding, self.at_first_load(amounts)
-            likely, times = crowding.within_seen(crowding.likely(conditions, seconds))
-            expected = self.seconds(amounts, likely) * math.pow(times, CROWDING)
-            highest, times = crowding.within_seen(crowding.highest(conditions, seconds))
-            hardest = times * self._at_worst(cold, highest)
+            likely, beyond_seen = crowding.within_seen(crowding.likely(conditions, seconds))
+            expected = self.seconds(amounts, likely) * math.pow(beyond_seen, CROWDING)
+            highest, beyond_seen = crowding.within_seen(crowding.highest(conditions, seconds))
+            hardest = beyond_seen * self._with_room(cold, highest)
         elif cold is not amounts or not record.extent.holds(cold):
-            hardest = self._at_worst(cold, ALONE)
+            hardest = self._with_room(cold, ALONE)
         if cold is not amounts:
             hardest += (DELAY_ROOM - 1) * max(self.seconds(cold) - self.seconds(amounts), 0)
         if self.loaded:
-            hardest += DELAY_ROOM * self.load_seconds - self.weights[self.layout.loading]
+            hardest += DELAY_ROOM * self.model_load_seconds - self.weights[self.layout.loading]
         return expected, max(expected, hardest)
 
     def amounts(self, output: float | None = None) -> Vector:
@@ -122,7 +123,7 @@ class Fitted(Struct, frozen=True, gc=False):
         return bool(self.record.crowding.peak or conditions.in_flight or conditions.mean_in_flight)
 
     @property
-    def load_seconds(self) -> float:
+    def model_load_seconds(self) -> float:
         """The longest recent model load, or the initial coefficient if there has been none."""
         term = self.layout.loading
         if self.record.has_seen(term):
@@ -135,7 +136,7 @@ class Fitted(Struct, frozen=True, gc=False):
         outside = record.extent.is_well_outside(amounts[: self.layout.linear])
         return outside or record.crowding.is_well_outside(job.conditions.in_flight)
 
-    def _at_worst(self, amounts: Vector, load: Load) -> float:
+    def _with_room(self, amounts: Vector, load: Load) -> float:
         """Jobs that look alike cannot show which term takes the time. So a smaller job may take as long as the
         smallest seen, a larger one as if the term that grew most took all the time, and a term never seen its
         initial coefficient. Each grows with the job, so more work never gets a shorter deadline."""
@@ -162,8 +163,10 @@ class Forecast:
         self.slowdown = min(self.pace.slowdown, evidence.settings.max_worker_slowdown) if self.pace else 1.0
         self._jitter_seconds = JITTER * dot(self.fitted.weights, self.record.usual_amounts)
 
-        self._is_open = job.output is None and job.budget != 0
-        self._lengths, self._are_shown = evidence.lengths.for_budget(job.budget) if self._is_open else (None, False)
+        self._length_is_unknown = job.output is None and job.budget != 0
+        self._lengths, self._lengths_are_proven = (
+            evidence.lengths.for_budget(job.budget) if self._length_is_unknown else (None, False)
+        )
         self._usual_length = None if self._lengths is None else self._length(evidence.levels.median)
         self._line: tuple[float, Times] | None = None
         self.times = self.fitted.times(self._usual_length)
@@ -174,12 +177,12 @@ class Forecast:
 
     def deadline(self) -> float:
         """Before `min_timeout_seconds` and `max_timeout_seconds`."""
-        return self.lengthened(self.usual_deadline())
+        return self.lengthened(self.base_deadline())
 
-    def usual_deadline(self) -> float:
+    def base_deadline(self) -> float:
         """The deadline while there are no timeouts to explain."""
         settings, prior, level = self.evidence.settings, self.evidence.prior, self.evidence.levels.deadline
-        covers_budget = self.job.budget is not None and (settings.cover_full_budget or not self._are_shown)
+        covers_budget = self.job.budget is not None and (settings.cover_full_budget or not self._lengths_are_proven)
         lengths = None if covers_budget else self._lengths
         if prior and not self.record.samples:  # with nothing learned, tasks are taken to wait for one another
             longest = self.fitted.amounts(None if lengths is None else self._length(level))
@@ -197,29 +200,33 @@ class Forecast:
             seconds = max(seconds, prior.least_deadline(self.job))
         # A fast worker keeps its peers' deadline, since a few cache hits look just like speed.
         seconds *= max(self.slowdown, 1.0)
-        if self._is_open and self.job.budget is None and not self._are_shown:  # nothing says how long it may take
+        if (
+            self._length_is_unknown and self.job.budget is None and not self._lengths_are_proven
+        ):  # nothing says how long it may take
             return max(seconds, settings.max_timeout_seconds)
         return seconds
 
-    def lengthened(self, usual_deadline: float) -> float:
+    def lengthened(self, base_deadline: float) -> float:
         """With the back-off of the record or of the worker, or with the time that a trial gives."""
         settings, factor = self.evidence.settings, 1.0
         if self.pace:  # with its slowdown, a worker's stays within `max_worker_slowdown`
             factor = min(self.pace.backoff.factor, settings.max_worker_slowdown / max(self.slowdown, 1.0))
         if timeouts := self.record.missed.get(self.kind()) if self.record.missed else None:
-            factor = max(factor, timeouts.backoff.factor)
-        seconds = usual_deadline if factor == 1 else factor * clamped(usual_deadline, settings)
-        return max(seconds, self.trial_deadline(usual_deadline)) if timeouts and timeouts.trial_tasks_left else seconds
+            # Each new name that hangs would triple it for the next, so it has the bound of one worker's.
+            most = settings.max_worker_slowdown if self.job.new_worker and not self.evidence.prior else math.inf
+            factor = max(factor, min(timeouts.backoff.factor, most))
+        seconds = base_deadline if factor == 1 else factor * clamped(base_deadline, settings)
+        return max(seconds, self.trial_deadline(base_deadline)) if timeouts and timeouts.trial_tasks_left else seconds
 
-    def trial_deadline(self, usual_deadline: float) -> float:
-        slow = TRIAL_SLOWDOWN * self.typical_seconds + self.fitted.load_seconds
-        return max(slow, BACKOFF_STEP * clamped(usual_deadline, self.evidence.settings))
+    def trial_deadline(self, base_deadline: float) -> float:
+        slow = TRIAL_SLOWDOWN * self.typical_seconds + self.fitted.model_load_seconds
+        return max(slow, BACKOFF_STEP * clamped(base_deadline, self.evidence.settings))
 
-    def time_to_load(self) -> float:
+    def model_load_allowance(self) -> float:
         """What to allow for a model load, where one is likelier than the miss rate."""
         settings = self.evidence.settings
         may_load = self.fitted.loaded or self.record.delays.load_chance(self.job, settings) > settings.target_miss_rate
-        return DELAY_ROOM * self.fitted.load_seconds if may_load else 0.0
+        return DELAY_ROOM * self.fitted.model_load_seconds if may_load else 0.0
 
     def kind(self) -> str:
         """Tasks of one kind share their timeouts. So those of new workers lengthen nobody else's deadlines, and
@@ -241,8 +248,9 @@ class Forecast:
     def _quantile(self, level: int, lengths: Array | None, delays: list[tuple[float, float]]) -> float:
         shares, seconds = self.evidence.levels.shares, self._undelayed(level, lengths)
         for chance, delay in delays:
+            # If 1% of jobs are delayed, the 99.9th percentile of all is the 90th of those.
             if (among_delayed := 1 - (1 - shares[level]) / chance) > 0:
-                seconds = max(seconds, delay + self._undelayed(bisect_left(shares, among_delayed), lengths))
+                seconds = max(seconds, delay + self._undelayed(bisect_left(shares, among_delayed, hi=level), lengths))
         return seconds
 
     def _undelayed(self, level: int, lengths: Array | None) -> float:
@@ -272,6 +280,7 @@ class Forecast:
         return self.record.luck.spread * (expected + self._jitter_seconds)
 
     def _lucks(self, level: int) -> tuple[float, float]:
+        """The rare one and the mild one."""
         record, levels = self.record, self.evidence.levels
         if record.luck.learned is None:
             return levels.first_luck.item(level, 0), levels.first_luck.item(level, 1)
@@ -284,7 +293,7 @@ class Forecast:
         record, settings = self.record, self.evidence.settings
         delays = record.delays.unexplained_delays(record.samples, self.evidence.levels)
         if not self.fitted.loaded and (chance := record.delays.load_chance(self.job, settings)):
-            delays.append((chance, DELAY_ROOM * self.fitted.load_seconds))
+            delays.append((chance, DELAY_ROOM * self.fitted.model_load_seconds))
         return delays
 
     # The output's length
@@ -299,7 +308,10 @@ class Forecast:
         return length if self.job.budget is None else min(length, self.job.budget)
 
     def _times_at(self, length: float) -> Times:
-        """The time is nearly a straight line in the length: that from the usual length to the deadline's."""
+        """The time is nearly a straight line in the length: that from the usual length to the deadline's.
+
+        Below the usual length that line may be too steep, so the time falls no faster than the length does.
+        """
         usual, (expected, hardest) = self._usual_length or 0, self.times
         if length == usual:
             return self.times

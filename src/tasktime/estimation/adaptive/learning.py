@@ -61,20 +61,20 @@ def learn(at_start: Forecast, sample: Sample, job: Job, judge: Judge) -> None:
     forecast = at_start
     if overtaken or (loaded != fitted.loaded and not sample.timed_out):
         forecast = Forecast(at_start.evidence, job if overtaken else at_start.job, None if sample.timed_out else loaded)
-    usual_deadline = forecast.usual_deadline()
-    overrun = task.duration / clamped(usual_deadline, settings)
+    base_deadline = forecast.base_deadline()
+    overrun = task.duration / clamped(base_deadline, settings)
     if sample.timed_out and not overtaken and task.duration >= NEARLY * (sample.outcome.timeout_seconds or math.inf):
         overrun = max(overrun, 1.0)  # its deadline was ours, though we would now give a longer one
     if not workers_fault and (record.silences or sample.outcome.first_token_seconds is not None):
         Stream(forecast).learn(sample, loaded)
     if by_silence := sample.outcome.limit_passed in ("first_token", "stall"):
         overrun = 0.0  # it says nothing of the whole task's deadline
-    stands_for = _learn_miss(forecast, sample, usual_deadline, overrun, workers_fault)
+    stands_for = _learn_miss(forecast, sample, base_deadline, overrun, workers_fault)
     if workers_fault and (record.samples or sample.timed_out):
         return
 
-    if not sample.timed_out:
-        _learn_duration(forecast, task, stands_for, usual_deadline)
+    if not (sample.timed_out or _learn_duration(forecast, task, stands_for, base_deadline)):
+        return
     may_have_hung = sample.timed_out and (overrun >= NEARLY or by_silence)
     if record.fit:
         record.delays.count(job, loaded or (may_have_hung and _may_load_unannounced(job)), settings)
@@ -119,7 +119,7 @@ def _taken_apart(fitted: Fitted, sample: Sample, job: Job, loaded: bool) -> Part
     return Parts(duration, sample.outcome, amounts, met, loaded, layout.features(work, while_working), seconds)
 
 
-def _learn_miss(forecast: Forecast, sample: Sample, usual_deadline: float, overrun: float, workers_fault: bool) -> int:
+def _learn_miss(forecast: Forecast, sample: Sample, base_deadline: float, overrun: float, workers_fault: bool) -> int:
     """Tell the back-offs and the trials how the task did, and return how many tasks it stands for."""
     record, settings = forecast.record, forecast.evidence.settings
     if settings.timeout_multiplier and not forecast.evidence.prior:
@@ -133,44 +133,46 @@ def _learn_miss(forecast: Forecast, sample: Sample, usual_deadline: float, overr
         return 1
     timeouts, shared = record.missed.setdefault(forecast.kind(), Timeouts()), forecast.pace is not None
     if sample.timed_out:
-        had_time = sample.duration_seconds >= NEARLY * clamped(forecast.trial_deadline(usual_deadline), settings)
+        had_time = sample.duration_seconds >= NEARLY * clamped(forecast.trial_deadline(base_deadline), settings)
         timeouts.lengths_told = forecast.job.output is not None
         timeouts.timed_out(overrun, had_trial_time=had_time, shared=shared)
         return 1
     overdue = overrun > 1
     if timeouts.awaits_verdict and not timeouts.lengths_told:
-        as_asked = Forecast(forecast.evidence, forecast.job.planned(settings)).usual_deadline()
+        as_asked = Forecast(forecast.evidence, forecast.job.planned(settings)).base_deadline()
         overdue = sample.duration_seconds > clamped(as_asked, settings)
     return timeouts.finished(overrun, settings.target_miss_rate, overdue=overdue, shared=shared)
 
 
-def _learn_duration(forecast: Forecast, task: Parts, stands_for: int, usual_deadline: float) -> None:
+def _learn_duration(forecast: Forecast, task: Parts, stands_for: int, base_deadline: float) -> bool:
+    """Returns whether the fit took the task."""
     record, evidence, job = forecast.record, forecast.evidence, forecast.job
     seconds, duration = task.seconds / forecast.slowdown, task.duration / forecast.slowdown
     if record.fit is None:
         _begin(forecast.fitted, task)
     expected = max(dot(record.weights, task.features), TINY_SECONDS)
-    too_slow = seconds > OUTLIER_RATIO * max(*forecast.times, expected)
+    believable = forecast.trial_deadline(base_deadline) if task.duration > base_deadline else math.inf
+    too_slow = seconds > OUTLIER_RATIO * max(*forecast.times, expected) or task.duration > believable
     is_outlier = record.samples >= TASKS_JUDGED and (too_slow or seconds < expected / OUTLIER_RATIO)
 
-    if record.samples and not (is_outlier and job.new_worker):
+    if record.samples and not (is_outlier and (job.new_worker or task.loaded)):
         features = evidence.layout.features(task.amounts, task.met)
         if task.met is not ALONE:  # the fit has since learned from the tasks that ran beside this one
             duration *= min(record.past.change(features, round(max(task.met))), MOST_HINDSIGHT)
         if is_outlier and too_slow:
-            believable = min(duration, forecast.trial_deadline(usual_deadline))
-            record.delays.add_unexplained(record.samples, believable, stands_for)
+            record.delays.add_unexplained(record.samples, min(duration, believable), stands_for)
         else:
             record.luck.add(forecast.luck_of(duration), stands_for, evidence.levels)
         record.luck.learn_spread(math.log(duration / max(dot(record.weights, features), TINY_SECONDS)), task.met.weight)
 
     if not is_outlier:
         record.outliers.pop(task.loaded, None)
-    elif _is_held_back(forecast, task, seconds / expected):
-        return
+    elif _is_held_back(forecast, task, seconds / expected, too_slow):
+        return False
     _refit(forecast.fitted, task, seconds, max(dot(record.weights, task.features), TINY_SECONDS))
     if job.output is not None:
         evidence.lengths.add(job.output, job.budget, stands_for, evidence.levels)
+    return True
 
 
 def _begin(fitted: Fitted, task: Parts) -> None:
@@ -181,14 +183,14 @@ def _begin(fitted: Fitted, task: Parts) -> None:
     record.fit, record.usual_amounts = Fit.starting_from(record.weights, task.features), task.amounts
 
 
-def _is_held_back(forecast: Forecast, task: Parts, times: float) -> bool:
+def _is_held_back(forecast: Forecast, task: Parts, times: float, too_slow: bool) -> bool:
     """An outlier is, until a run of them on one side shows that the fit is what is wrong. The fit then starts again.
 
     The run must be as long as the count of samples has binary digits: 4 after 10 samples, and 10 after 1,000.
     """
     record, run = forecast.record, forecast.record.outliers.get(task.loaded, 0.0)
-    step = task.met.weight * (NEW_WORKER_WEIGHT if forecast.job.new_worker and not task.loaded else 1)
-    run = record.outliers[int(task.loaded)] = max(run, 0) + step if times > 1 else min(run, 0) - step
+    step = task.met.weight * (NEW_WORKER_WEIGHT if forecast.job.new_worker else 1)
+    run = record.outliers[int(task.loaded)] = max(run, 0) + step if too_slow else min(run, 0) - step
     if task.loaded:  # a second odd load is the truth about loads, and says nothing about the other terms
         return abs(run) <= 1
     if abs(run) < record.samples.bit_length():

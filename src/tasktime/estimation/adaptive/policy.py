@@ -49,7 +49,7 @@ class AdaptivePolicy:
 
     def own_limit(self, record: AdaptiveRecord, job: Job) -> tuple[float, float]:
         forecast = self._forecast(record, job)
-        return forecast.lengthened(usual := forecast.usual_deadline()), usual
+        return forecast.lengthened(usual := forecast.base_deadline()), usual
 
     def estimate(self, query: Query, job: Job) -> Estimate:
         """Where several records match, their plain mean."""
@@ -93,7 +93,7 @@ class AdaptivePolicy:
         load = Load(record.crowding.usual, record.crowding.usual)
         usual = self._layouts[record.task_type].features(record.usual_amounts, load)
         speed_change = record.past.change(usual, min(LONGER_PAST_TASKS, record.samples * 2 / 3))
-        timed = [each for each in record.silences.values() if each.first.usual]
+        timed = [each for each in record.silences.values() if each.first.bands]
         first_tokens = [math.exp(each.first.overall) + load.ahead * each.queued_per_task for each in timed]
         return Trend(speed_change, self._warning(record), fmean(first_tokens) if timed else None)
 

@@ -9,7 +9,7 @@ import math
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import LlmWorkload
 from tasktime.estimation.adaptive.forecast import Forecast
-from tasktime.estimation.adaptive.silences import Silence, Silences
+from tasktime.estimation.adaptive.silences import MARGIN, Silence, Silences
 from tasktime.estimation.adaptive.unknowns import DELAY_ROOM, SHORT_MEMORY
 from tasktime.estimation.policy import StreamLimits, clamped
 
@@ -36,18 +36,18 @@ class Stream:
     def limits(self, deadline: float) -> StreamLimits:
         """`deadline` is the whole task's, which stands in for what is not learned."""
         silences, settings = self._silences, self._settings
-        first, stall = self._usual_limits(deadline)
+        first, stall = self._base_limits(deadline)
         trickle = stall
         if self._is_learned(silences.per_token):  # a chunk may hold many tokens, so no usual gap is a trickle
-            gap = silences.stall.scale(1) * silences.stall.rare if silences.stall.usual else 0.0
-            trickle = min(max(TRICKLE * silences.per_token.usual_limit(1), gap), stall)
+            gap = silences.stall.longest
+            trickle = min(max(TRICKLE * silences.per_token.base_limit(1), gap), stall)
         limits = silences.first.lengthened(first), silences.stall.lengthened(stall), silences.stall.lengthened(trickle)
         return StreamLimits(*[min(seconds, settings.max_timeout_seconds) for seconds in limits])
 
     def first_token_seconds(self) -> float | None:
         """The usual time to the first token, waiting and a likely model load included."""
         silences, fitted = self._silences, self._forecast.fitted
-        if not silences.first.usual:
+        if not silences.first.bands:
             return None
         ahead = fitted.record.crowding.stated(self._job.conditions).ahead
         seconds = silences.first.typical(self._first_size) + ahead * silences.queued_per_task
@@ -57,10 +57,10 @@ class Stream:
     def learn(self, sample: Sample, loaded: bool) -> None:
         outcome, conditions, forecast = sample.outcome, sample.conditions, self._forecast
         first_token, queued = outcome.first_token_seconds, conditions.queued_seconds or 0.0
-        if first_token is None and not (sample.timed_out and self._silences.first.usual):
+        if first_token is None and not (sample.timed_out and self._silences.first.bands):
             return
         silences = self._silences = forecast.record.silences.setdefault(int(self._has_tools), Silences())
-        first, stall = self._usual_limits(forecast.usual_deadline())
+        first, stall = self._base_limits(forecast.base_deadline())
         if sample.timed_out and outcome.limit_passed != "whole_task":
             if first_token is None:
                 silences.first.learn_timeout(sample.duration_seconds - queued, first)
@@ -81,7 +81,7 @@ class Stream:
             per_token = (sample.duration_seconds - first_token) / (tokens - 1)
             silences.per_token.learn(per_token / slowdown, 1, math.inf, levels)
 
-    def _usual_limits(self, deadline: float) -> tuple[float, float]:
+    def _base_limits(self, deadline: float) -> tuple[float, float]:
         """Before the first output and after it, while there are no timeouts to explain."""
         silences, forecast, settings = self._silences, self._forecast, self._settings
         first = stall = clamped(deadline, settings)
@@ -90,17 +90,17 @@ class Stream:
             max(forecast.slowdown, 1),
         )
         if self._is_learned(silences.first):
-            first = silences.first.usual_limit(self._first_size) * slowdown + forecast.time_to_load()
+            first = silences.first.base_limit(self._first_size) * slowdown + forecast.model_load_allowance()
             if is_text:  # until gaps are known, one may be as long as the usual wait for a first token
-                stall = silences.first.usual_limit(0) * slowdown
+                stall = silences.first.base_limit(0) * slowdown
         elif is_text:
             fitted = forecast.fitted
-            first = DELAY_ROOM * (fitted.seconds(fitted.amounts(0)) + fitted.load_seconds) + UNLEARNED_SECONDS
+            first = DELAY_ROOM * (fitted.seconds(fitted.amounts(0)) + fitted.model_load_seconds) + UNLEARNED_SECONDS
             stall = UNLEARNED_SECONDS
         if self._is_learned(silences.stall):
-            stall = silences.stall.usual_limit(self._stall_size) * slowdown
-            if silences.first.usual and forecast.fitted.meets_load:  # a server may pause to read another's prompt
-                stall = max(stall, silences.first.usual_limit(2.0 ** max(silences.first.usual)) * slowdown)
+            stall = silences.stall.base_limit(self._stall_size) * slowdown
+            if silences.first.bands and forecast.fitted.meets_load:  # a server may pause to read another's prompt
+                stall = max(stall, DELAY_ROOM * MARGIN * silences.first.typical() * slowdown)
         return max(first, settings.min_silence_seconds), max(stall, settings.min_silence_seconds)
 
     def _is_learned(self, silence: Silence) -> bool:

@@ -23,7 +23,7 @@ SHARES = (0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.98, 0.99, 0.997, 0.999)
 """The points of the distribution, besides the deadline's."""
 FEWEST_KEPT, MOST_KEPT = 250, 1000
 """A window holds the fewest at a miss rate of 1%, so that two or three values lie beyond the deadline. A stricter
-rate needs more than the most, so its window's rare value is remembered after it has left."""
+rate needs more than the most, so its window's top is remembered after it has left."""
 MOST_REMEMBERED = 2500
 RARE = 0.05
 """A value with less than this share beyond it is in the tail."""
@@ -54,7 +54,7 @@ class Levels(NamedTuple):
     kept: int
     remembered: int
     enough: int
-    """How many values a window holds, for how many more it remembers a rare one, and how many it needs."""
+    """How many values a window holds, for how many more it remembers its top, and how many it needs."""
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -88,8 +88,8 @@ class Window(Struct, array_like=True, gc=False):
     packed: bytearray = field(default_factory=bytearray)
     unread: int = 0
     tail_from: float = 0.0
-    rare: float = -100.0
-    rare_age: int = 0
+    top: float = -100.0
+    top_age: int = 0
     """The highest that the second largest value has lately been, and how many values have come since it was."""
 
     def __len__(self) -> int:
@@ -105,7 +105,7 @@ class Window(Struct, array_like=True, gc=False):
     def read(self, beyond: Array, remembered: int = 0, caution: float = 1.0) -> Array:
         """The values with those shares beyond them. Of n values, the kth largest has k / (n + 1) beyond it.
 
-        The largest is left out, so that no one task can move an answer. The rest of the top ranks are too few to
+        The largest is left out, so that it takes two odd tasks to move an answer far. The rest of the top ranks are too few to
         trust alone, so a rare value is at least that of an exponential tail (Weissman's estimate): each e-fold in
         rarity adds a slope. `caution` reads that tail as if the shares were so many times rarer.
         """
@@ -113,10 +113,10 @@ class Window(Struct, array_like=True, gc=False):
         ranks, tail_rank = beyond * (count + 1), max(min(TAIL_RANK, count // 2), 3)
         seen = largest_first.take(np.maximum(ranks.round().astype(int), 2) - 1, mode="clip")
         second, self.tail_from = largest_first.take([1, tail_rank - 1], mode="clip").tolist()
-        self.rare_age += self.unread
-        if second >= self.rare or self.rare_age > remembered:
-            self.rare, self.rare_age = second, 0
-        seen = np.where(ranks < 2, self.rare, seen)
+        self.top_age += self.unread
+        if second >= self.top or self.top_age > remembered:
+            self.top, self.top_age = second, 0
+        seen = np.where(ranks < 2, self.top, seen)
         slope = (second - self.tail_from) / math.log(tail_rank / 2)
         tail = self.tail_from + min(max(slope, LEAST_SLOPE), MOST_SLOPE) * np.log(caution * tail_rank / ranks)
         self.unread = 0
@@ -214,6 +214,7 @@ ARRIVALS = 3.0
 """Where tasks overlap, this many more may come unforeseen, and one more for each this many in flight."""
 
 Start = Literal["alone", "busy", "untold"]
+"""What a task found on its worker. `untold` is where nobody said."""
 
 
 class Crowding(Struct, array_like=True, gc=False):
@@ -252,7 +253,8 @@ class Crowding(Struct, array_like=True, gc=False):
         """A load that the task is unlikely to exceed. Tasks that come with it may be served before it."""
         now, least = max(conditions.in_flight or 0, conditions.mean_in_flight or 0), self.least or ALONE
         foreseen, surprise = self._foreseen(conditions, seconds), self.surprises.get(_start_of(conditions), 1.0)
-        rise = max(foreseen, min((1 + foreseen) * surprise - 1, HEADROOM * self.peak)) - now
+        surprising = min((1 + foreseen) * surprise - 1, HEADROOM * self.peak)
+        rise = max(foreseen, surprising) - now
         return Load(max((conditions.in_flight or 0) + rise, least.ahead), max(now + rise, least.beside))
 
     def within_seen(self, load: Load) -> tuple[Load, float]:
@@ -308,7 +310,7 @@ def _start_of(conditions: Conditions) -> Start:
 REST_SECONDS = 240.0
 """A worker that was idle for this long may have unloaded its model. Ollama does so after five minutes."""
 DELAY_ROOM = 2.0
-"""A delay is allowed this many times the longest recent one, since delays vary far more than work does."""
+"""A delay or a cache miss is allowed this many times a long recent one, since they vary far more than work does."""
 DELAYS_KEPT = 20
 
 Situation = Literal["switching", "rested", "new worker", "untold", "warm"]
@@ -364,7 +366,7 @@ class Delays(Struct, array_like=True, gc=False):
         if len(delays) < 2:
             return []
         tasks = samples - delays[0][0] if len(delays) == DELAYS_KEPT else min(samples, levels.kept)
-        return [(len(delays) / (tasks + 1), DELAY_ROOM * sorted([seconds for _, seconds in delays])[-2])]
+        return [(min(len(delays) / (tasks + 1), 1.0), DELAY_ROOM * sorted([seconds for _, seconds in delays])[-2])]
 
     def count(self, job: Job, loaded: bool, settings: Settings) -> None:
         situation = situation_of(job)
