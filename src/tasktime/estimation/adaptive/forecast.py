@@ -39,7 +39,7 @@ CROWDING = 0.7
 JITTER = 0.25
 """Short jobs meet the same hitches as the usual job, so a spread is taken of a job's time and this share of that."""
 SHARED_LUCK = 1.25
-"""Tasks that overlap share their luck, so those just before a task show too little of how good or bad its own may be."""
+"""Tasks that overlap share their luck, so those just before a task understate how good or bad its own may be."""
 
 Times = tuple[float, float]
 """The expected and the hardest time of a job at one length of output, on the median worker."""

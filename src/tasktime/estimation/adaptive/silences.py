@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from tasktime.estimation.adaptive.unknowns import LONG_MEMORY, Levels, Window
 from tasktime.estimation.timeouts import NEARLY, Timeouts
 
-MARGIN = 1.25
+MARGIN = 1.4
 """A limit is this many times the rare silence, since a kill costs more than a few seconds of waiting."""
 PROMPT_GROWTH = 1.5
 """At k times the largest size seen, a silence may be k to this power times as long. Attention is quadratic."""

@@ -105,9 +105,9 @@ class Window(Struct, array_like=True, gc=False):
     def read(self, beyond: Array, remembered: int = 0, caution: float = 1.0) -> Array:
         """The values with those shares beyond them. Of n values, the kth largest has k / (n + 1) beyond it.
 
-        The largest is left out, so that it takes two odd tasks to move an answer far. The rest of the top ranks are too few to
-        trust alone, so a rare value is at least that of an exponential tail (Weissman's estimate): each e-fold in
-        rarity adds a slope. `caution` reads that tail as if the shares were so many times rarer.
+        The largest is left out, so that it takes two odd tasks to move an answer far. The other top ranks are too
+        few to trust alone, so a rare value is at least that of an exponential tail (Weissman's estimate): each
+        e-fold in rarity adds a slope. `caution` reads that tail as if the shares were so many times rarer.
         """
         count, largest_first = len(self), np.sort(np.frombuffer(self.packed, "<f2").astype(float))[::-1]
         ranks, tail_rank = beyond * (count + 1), max(min(TAIL_RANK, count // 2), 3)
