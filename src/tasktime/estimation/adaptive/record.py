@@ -66,6 +66,7 @@ class AdaptiveRecord(Record, kw_only=True):
     def start_again(self, features: Vector) -> None:
         """Doubt the weights anew. What was slow by them was no delay."""
         self.fit, self.outliers, self.delays.unexplained = Fit.starting_from(self.weights, features), {}, []
+        self.coefficients, self.not_told_apart = (), None
 
     def has_seen(self, term: int) -> bool:
         return bool(self.extent.most) and self.extent.most[term] > 0

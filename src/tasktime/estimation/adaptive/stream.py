@@ -85,10 +85,8 @@ class Stream:
         """Before the first output and after it, while there are no timeouts to explain."""
         silences, forecast, settings = self._silences, self._forecast, self._settings
         first = stall = clamped(deadline, settings)
-        is_text, slowdown = (
-            isinstance(self._job.workload, LlmWorkload) and not self._has_tools,
-            max(forecast.slowdown, 1),
-        )
+        is_text = isinstance(self._job.workload, LlmWorkload) and not self._has_tools
+        slowdown = max(forecast.slowdown, 1)
         if self._is_learned(silences.first):
             first = silences.first.base_limit(self._first_size) * slowdown + forecast.model_load_allowance()
             if is_text:  # until gaps are known, one may be as long as the usual wait for a first token
