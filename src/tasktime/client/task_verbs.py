@@ -89,7 +89,10 @@ def start(
 
 
 def heartbeat(task_id: str, *, attempt: int | None = None, progress: float | None = None) -> Call[Task]:
-    """Renew the lease, and say how far the task is, from 0 to 1. Raises `Conflict` once the attempt is over."""
+    """Renew the lease, and say how far the task is, from 0 to 1. Raises `Conflict` once the attempt is over.
+
+    A task that reports `progress` runs for as long as that rises, and is ended when it stops rising.
+    """
     return _act(task_id, "heartbeat", _attempt(attempt) | {"progress": _number("progress", progress)})
 
 

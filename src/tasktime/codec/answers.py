@@ -132,7 +132,7 @@ class TaskFields(_ModelData, Generic[Big], frozen=True, kw_only=True):
     score: str | None
     duration_seconds: float | None
     overran: bool
-    """It outlasted `timeout_seconds`, whether or not that was enforced."""
+    """It outlasted `timeout_seconds` or its progress stopped, whether or not that was enforced."""
     sampled: bool
     """Its duration was learned from."""
     sizes: dict[str, int | float] = {}
@@ -166,7 +166,7 @@ class TaskData(TaskFields[str], frozen=True, kw_only=True):
                 "model_switched": run.model_switched,
                 "progress": run.progress,
                 "lease_seconds": run.lease_seconds,
-                "timeout_seconds": run.timeout_seconds,
+                "timeout_seconds": run.current_timeout_seconds,
                 "remaining_seconds": run.remaining_seconds(now) if task.status == "started" else None,
             }
         return cls(

@@ -52,7 +52,7 @@ STANDINGS = {
     "succeeded": Standing("succeeded", "good", "It finished, and its result was accepted."),
     "failed": Standing("failed", "bad", "Its worker reported that it had failed."),
     "invalidated": Standing("invalidated", "bad", "Its score was judged to be wrong."),
-    "execution_timeout": Standing("timed out", "bad", "It was still running at its deadline."),
+    "execution_timeout": Standing("timed out", "bad", "It was still running at its deadline, or its progress stopped."),
     "lease_expired": Standing("worker lost", "bad", "Its worker stopped sending heartbeats."),
     "queue_timeout": Standing("never started", "warn", "No worker took it within queue_timeout_seconds."),
     "validation_timeout": Standing("never validated", "warn", "Nobody judged it within validation_timeout_seconds."),
@@ -102,9 +102,10 @@ class TaskView(NamedTuple):
 
     @property
     def due_in_seconds(self) -> float | None:
-        """Until it is given up. A running task's lease may end sooner, but heartbeats renew that."""
-        run = self.state.run
-        due = run.started.uptime + run.limit_seconds if run and self.state.status == "started" else self.state.due
+        """Until it is given up, if it makes no more progress. A lease may end sooner, but heartbeats renew that."""
+        run, due = self.state.run, self.state.due
+        if run and self.state.status == "started":
+            due = run.started.uptime + (run.allowed()[0] if run.ends_when_overdue else run.limit_seconds)
         return None if due is None else max(due - self.now.uptime, 0)
 
     @property

@@ -1,13 +1,17 @@
 """What the engine says of a task: its price, its deadline when it starts, and more time under load."""
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
+from tasktime.domain.answers import Deadline, Estimate
 from tasktime.domain.conditions import must_load
 from tasktime.domain.order import Order
 from tasktime.domain.question import Question
 from tasktime.estimation.engine import QUOTED, Engine
 from tasktime.fleet.traffic import Activity
-from tasktime.queue.task import Moment, Offer, TaskRun, TaskState
+from tasktime.queue.task import Moment, Offer, ProgressLimits, TaskRun, TaskState
+
+TRICKLE = 10.0
+"""Progress at a pace that would take this many times the task's deadline is a hang."""
 
 
 def priced(engine: Engine, order: Order) -> TaskState:
@@ -27,9 +31,10 @@ def priced(engine: Engine, order: Order) -> TaskState:
 
 
 def begin(
-    engine: Engine, order: Order, offer: Offer, activity: Activity, previous: frozenset[str] | None, now: Moment
+    engine: Engine, task: TaskState, offer: Offer, activity: Activity, previous: frozenset[str] | None, now: Moment
 ) -> TaskRun:
     """`activity` is the worker's, and is told of the start. `previous` holds the models of its last task."""
+    order = task.order
     switched = _switches_model(order, offer, activity, previous, engine.settings.policy)
     mark = activity.start(order.model.name, now.wall, model_switched=switched)
     expected = Question(
@@ -37,7 +42,8 @@ def begin(
     )
     # Where nobody knows, allow time for a load, but neither expect one nor learn the task as one.
     allowed = replace(expected, conditions=replace(mark.conditions, model_switched=switched is not False))
-    timeout, estimate = engine.deadline(allowed).timeout_seconds, engine.estimate(expected)
+    deadline, estimate = engine.deadline(allowed), engine.estimate(expected)
+    timeout, alone = deadline.timeout_seconds, not mark.conditions.in_flight
     return TaskRun(
         worker=offer.worker,
         gpu=offer.capability.gpu,
@@ -50,21 +56,48 @@ def begin(
         request_id=offer.request_id,
         mark=mark,
         lease_seconds=offer.lease_seconds,
+        limits=None if engine.settings.policy == "relay" else _limits(deadline, estimate, task.attempt, alone=alone),
+        ends_when_overdue=engine.settings.enforce_deadlines,
     )
 
 
-def with_time_for_load(engine: Engine, order: Order, run: TaskRun, activity: Activity, now: Moment) -> TaskRun:
+def with_time_for_load(engine: Engine, task: TaskState, run: TaskRun, activity: Activity, now: Moment) -> TaskRun:
     """Ask again with the conditions as they have turned out. This only ever adds time, and only under load."""
     if run.mark is None or engine.settings.policy == "relay":
         return run
     conditions = activity.so_far(run.mark, now.wall)
     if not conditions.mean_in_flight:
         return run
-    question = Question(order.model, order.workload, run.gpu, order.min_vram, run.worker, conditions)
-    timeout = engine.deadline(question).timeout_seconds
-    if timeout <= run.timeout_seconds:
+    question = Question(task.order.model, task.order.workload, run.gpu, task.order.min_vram, run.worker, conditions)
+    deadline, limits = engine.deadline(question), run.limits
+    if limits and run.progress is not None:
+        under_load = _limits(deadline, engine.estimate(question), task.attempt, alone=False)
+        limits = ProgressLimits(*map(max, astuple(limits), astuple(under_load)))
+    timeout = max(deadline.timeout_seconds, run.timeout_seconds)
+    if (timeout, limits) == (run.timeout_seconds, run.limits):
         return run
-    return replace(run, timeout_seconds=timeout, limit_seconds=max(timeout, run.limit_seconds))
+    return replace(run, timeout_seconds=timeout, limit_seconds=max(timeout, run.limit_seconds), limits=limits)
+
+
+def _limits(deadline: Deadline, estimate: Estimate, attempt: int, *, alone: bool) -> ProgressLimits:
+    """The second attempt gets twice as long as the first, and the third three times.
+
+    The first rise has no limit of its own where the task may be waiting behind others, or where none has been timed:
+    a worker may report 0 until it is done.
+    """
+    first, stall, longest = (
+        deadline.first_token_timeout_seconds,
+        deadline.stall_timeout_seconds,
+        deadline.max_timeout_seconds,
+    )
+    assert first is not None and stall is not None and longest is not None
+    return ProgressLimits(
+        first_rise=attempt * first if alone and estimate.first_token_seconds is not None else longest,
+        stall=attempt * stall,
+        whole_task=attempt * deadline.timeout_seconds,
+        slowest=attempt * TRICKLE * max(deadline.timeout_seconds, estimate.seconds),  # an LLM's whole budget
+        longest=longest,
+    )
 
 
 def _switches_model(

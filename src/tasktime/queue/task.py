@@ -9,7 +9,8 @@ from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.distribution import Distribution
 from tasktime.domain.identity import Gpu
 from tasktime.domain.order import Capability, Order
-from tasktime.fleet.traffic import Mark
+from tasktime.domain.sample import LimitPassed
+from tasktime.fleet.traffic import Mark, Pulse
 
 Status = Literal["queued", "started", "score_ready", "validated", "succeeded", "failed", "invalidated", "aborted"]
 TERMINAL: frozenset[Status] = frozenset({"succeeded", "failed", "invalidated", "aborted"})
@@ -38,6 +39,19 @@ class Offer(Struct, frozen=True, kw_only=True):
     request_id: str | None = None
 
 
+class ProgressLimits(Struct, frozen=True):
+    """What takes the place of a task's deadline once its worker reports `progress`. All are seconds."""
+
+    first_rise: float
+    stall: float
+    whole_task: float
+    """For the work after a progress of 1, and as a head start on `slowest`."""
+    slowest: float
+    """A task whose progress would take longer from 0 to 1 is a trickle."""
+    longest: float
+    """`max_timeout_seconds`"""
+
+
 class TaskRun(Struct, frozen=True, kw_only=True):
     """The attempt in hand."""
 
@@ -48,7 +62,7 @@ class TaskRun(Struct, frozen=True, kw_only=True):
     timeout_seconds: int
     expected_seconds: float
     limit_seconds: float
-    """When the task is stopped: its timeout, or `max_timeout_seconds` where deadlines are only watched."""
+    """When it is stopped, progress aside: its timeout, or `max_timeout_seconds` where deadlines are only watched."""
     request_id: str | None = None
     mark: Mark | None = None
     """Its place in its worker's traffic."""
@@ -61,10 +75,42 @@ class TaskRun(Struct, frozen=True, kw_only=True):
     progress_after_seconds: float = 0.0
     distribution: Distribution | None = None
     """Of its duration, as it was known at its start."""
+    limits: ProgressLimits | None = None
+    """With none, as under `relay`, progress does not move the deadline."""
+    ends_when_overdue: bool = False
+    """Otherwise only `limit_seconds` stops it."""
+    most_progress: float = 0.0
+    pulse: Pulse = Pulse()
+    """The rises of `most_progress`, on the uptime clock."""
 
     @property
     def lease_ends(self) -> float:
         return self.started.uptime + self.heard_after_seconds + (self.lease_seconds or math.inf)
+
+    @property
+    def current_timeout_seconds(self) -> int:
+        """With the time that its progress has earned."""
+        return max(self.timeout_seconds, math.ceil(self.allowed()[0]))
+
+    def allowed(self) -> tuple[float, LimitPassed]:
+        """How long the task may last unless it makes more progress, and by which limit."""
+        limits, first, last = self.limits, self.pulse.first_seconds, self.pulse.last_seconds
+        if limits is None or self.progress is None:
+            return self.timeout_seconds, "whole_task"
+        if first is None:
+            is_sooner = math.ceil(limits.first_rise) < self.timeout_seconds
+            return (limits.first_rise, "first_token") if is_sooner else (self.timeout_seconds, "whole_task")
+        if self.most_progress == 1:  # what is left, such as decoding an image, has no progress to show
+            return min(last + max(limits.whole_task, limits.stall, last), limits.longest), "whole_task"
+        seconds = limits.stall + min(last, first + limits.whole_task + self.most_progress * limits.slowest)
+        return (seconds, "stall") if seconds < limits.longest else (limits.longest, "whole_task")
+
+    def overdue_after(self) -> float:
+        """A lease lets a worker say nothing for that long, so a silence then waits for a heartbeat to confirm it."""
+        seconds, limit = self.allowed()
+        if self.limits and limit != "whole_task" and self.lease_seconds and self.heard_after_seconds <= seconds:
+            return min(max(seconds, self.pulse.last_seconds + self.timeout_seconds), self.limits.longest)
+        return seconds
 
     def remaining_seconds(self, now: Moment) -> float:
         """The usual time still to go, given that the task has lasted this long, and at most until it is stopped."""
@@ -74,9 +120,8 @@ class TaskRun(Struct, frozen=True, kw_only=True):
             then = self.progress_after_seconds
             total = then + distribution.remaining_seconds(then, self.progress)
             distribution = distribution.with_median(total)
-        return max(
-            min(distribution.remaining_seconds(elapsed), self.started.uptime + self.limit_seconds - now.uptime), 0
-        )
+        limit = self.limits.longest if self.limits and self.most_progress else self.limit_seconds
+        return max(min(distribution.remaining_seconds(elapsed), self.started.uptime + limit - now.uptime), 0)
 
 
 class Attempt(Struct, frozen=True, kw_only=True):

@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Conflict, InvalidInput
 from tasktime.domain.identity import as_executed
-from tasktime.domain.sample import Outcome, Sample
+from tasktime.domain.sample import LimitPassed, Outcome, Sample
 from tasktime.domain.workload import LlmWorkload, with_output
 from tasktime.queue.task import TERMINAL, Moment, Offer, Status, TaskRun, TaskState
 from tasktime.queue.uploads import Upload
@@ -98,7 +98,7 @@ def start(task: TaskState, run: TaskRun) -> Step:
 
 def extend(task: TaskState, run: TaskRun) -> Step:
     """Give a started task this run. It is due at the end of its lease or of its time, whichever comes first."""
-    allowed = run.limit_seconds if task.overran else run.timeout_seconds
+    allowed = run.limit_seconds if task.overran else run.overdue_after()
     return Step(replace(task, run=run, due=min(run.started.uptime + allowed, run.lease_ends), version=task.version + 1))
 
 
@@ -109,6 +109,8 @@ def heartbeat(task: TaskState, now: Moment, attempt: int | None, progress: float
     run = replace(task.run, heard_after_seconds=now.uptime - task.run.started.uptime)
     if progress is not None and progress != run.progress:
         run = replace(run, progress=progress, progress_after_seconds=max(now.wall - run.started.wall, 0))
+    if progress is not None and progress > run.most_progress:
+        run = replace(run, most_progress=progress, pulse=run.pulse.beat(run.heard_after_seconds))
     return extend(task, run)
 
 
@@ -186,15 +188,17 @@ def expire(task: TaskState, now: Moment, settings: Settings) -> Step:
         return Step(task)
     if task.status != "started" or (run := task.run) is None:
         return Step(_moved(task, "expire", "aborted", now, reason=_TIMEOUT_REASONS[task.status]))
-    limit = run.started.uptime + run.limit_seconds
+    seconds = run.overdue_after() if run.ends_when_overdue else run.limit_seconds
+    limit = run.started.uptime + seconds
     if run.lease_ends < min(now.uptime, limit):  # the worker is gone, which says nothing of how long the task takes
         return Step(_or_again(_moved(task, "expire", "aborted", now, reason="lease_expired"), now, settings))
     if now.uptime <= limit:
         return extend(replace(task, overran=True), run)
     after = _or_again(_moved(task, "expire", "aborted", now, reason="execution_timeout", overran=True), now, settings)
-    if _interrupted(run, now) or not run.limit_seconds:
+    if _interrupted(run, now) or not seconds:
         return Step(after)
-    return Step(after, _sample(task, run, run.limit_seconds, now, None, timed_out=True))
+    passed = run.allowed()[1] if run.ends_when_overdue else "whole_task"
+    return Step(after, _sample(task, run, seconds, now, None, passed))
 
 
 def _or_again(ended: TaskState, now: Moment, settings: Settings) -> TaskState:
@@ -256,20 +260,33 @@ def _sampled(task: TaskState, tokens: int | None) -> Step:
     assert run and scored and seconds is not None
     if (tokens is None and _needs_result(task)) or _interrupted(run, scored) or seconds <= 0:
         return Step(task)
-    return Step(replace(task, sampled=True), _sample(task, run, seconds, scored, tokens, timed_out=False))
+    return Step(replace(task, sampled=True), _sample(task, run, seconds, scored, tokens, None))
 
 
 def _sample(
-    task: TaskState, run: TaskRun, seconds: float, at: Moment, tokens: int | None, *, timed_out: bool
+    task: TaskState, run: TaskRun, seconds: float, at: Moment, tokens: int | None, passed: LimitPassed | None
 ) -> Sample:
+    """`passed` is the limit that ended a timeout."""
+    pulse = run.pulse
+    if (
+        pulse.outputs and not passed and run.most_progress < 1
+    ):  # the stall limit ran until the end, so it must learn that
+        pulse = pulse.beat(seconds)
+    outcome = Outcome(
+        estimated_seconds=run.expected_seconds,
+        timeout_seconds=run.timeout_seconds,
+        first_token_seconds=pulse.first_seconds and min(pulse.first_seconds, seconds),
+        longest_gap_seconds=pulse.longest_gap_seconds and min(pulse.longest_gap_seconds, seconds),
+        limit_passed=passed,
+    )
     return Sample(
         model=as_executed(task.order.model, task.execution_dtype),
         workload=with_output(task.order.workload, tokens),
         gpu=run.gpu,
         duration_seconds=seconds,
-        timed_out=timed_out,
+        timed_out=passed is not None,
         conditions=run.conditions if run.mark else Conditions(model_switched=run.model_switched),
-        outcome=Outcome(estimated_seconds=run.expected_seconds, timeout_seconds=run.timeout_seconds),
+        outcome=outcome,
         started_at=round(run.started.wall, 6),
         worker=run.worker,
         min_vram=task.order.min_vram or 0,

@@ -60,7 +60,7 @@ class Transaction:
         if task.status != "started" or not task.run:
             return task
         activity = self.workers.get(task.run.worker).activity
-        run = runs.with_time_for_load(self.engine, task.order, task.run, activity, self.now)
+        run = runs.with_time_for_load(self.engine, task, task.run, activity, self.now)
         return task if run is task.run else self.apply(task, lambda task, _: transitions.extend(task, run))
 
     def best_for(self, offer: Offer) -> TaskState | None:
@@ -91,7 +91,7 @@ class Transaction:
             self.engine.task_types[order.workload.task_type].check(order.workload)
         except InvalidInput:
             raise Unavailable("this server is still learning the log under a new task type or size") from None
-        run = runs.begin(self.engine, order, offer, state.activity, state.models, self.now)
+        run = runs.begin(self.engine, task, offer, state.activity, state.models, self.now)
         started = self.apply(task, lambda task, _: transitions.start(task, run))
         capability = replace(offer.capability, task_types=offer.capability.task_types | {order.workload.task_type})
         seen = {"capability": capability, "seen_at": self.now.wall, "present": True}
