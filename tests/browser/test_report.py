@@ -41,6 +41,16 @@ def test_it_opens_with_a_recommendation_and_the_command_that_applies_it(tasktime
     audit()
 
 
+def test_a_log_of_streams_has_a_table_of_limits_on_silence(tasktime, page, audit):
+    stream = SAMPLE | {"duration_seconds": 9, "first_token_seconds": 1}
+    Path("streams.jsonl").write_text("\n".join(map(json.dumps, [stream] * 19 + [stream | {"first_token_seconds": 3}])))
+    open_report(tasktime, page, "streams.jsonl", "--fixed-timeout", 2)
+    rows = page.get_by_role("region", name="Limits on silence").locator("tbody tr")
+    expect(rows).to_contain_text(["0 of 20", "1 of 20"])
+    expect(page.get_by_text("no longest gap for 20 streams")).to_be_visible()
+    audit()
+
+
 def test_several_files_have_an_index_and_a_small_one_says_that_it_is_too_small(tasktime, page, audit):
     for folder in ("monday", "tuesday"):
         Path(folder).mkdir()

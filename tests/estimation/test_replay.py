@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tasktime import Conditions, Settings
 from tasktime.backtesting.replay import answers, replay
+from tasktime.backtesting.silences import fixed_silences, learned_silences
 from tasktime.backtesting.timeline import End, timeline
 from tasktime.domain.sample import Outcome, Sample
 from tests.estimation.world import GPU, MODEL, llm
@@ -113,3 +114,43 @@ def test_a_live_callers_figures_do_not_learn_a_task_that_its_deadline_killed():
     result = replay(lambda: rows, SETTINGS)
     assert result.effect.killed == 3 == round(result.at_start.miss_percent * result.at_start.warm_rows / 100)
     assert result.scores.miss_percent < result.at_start.miss_percent
+
+
+def stream(started_at, first=1, gap=0.1, seconds=None, **more):
+    outcome = Outcome(first_token_seconds=first, longest_gap_seconds=gap)
+    return row(started_at, seconds or first + (gap or 0) + 3, outcome=outcome, **more)
+
+
+def warm_up(**more):
+    return [stream(100 * number, **more) for number in range(120)]
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_stream_is_killed_by_a_silence_and_not_by_its_length(timed):
+    rows = [*warm_up(), stream(20_000, first=11), stream(21_000, gap=11), stream(22_000, seconds=900)]
+    rows = rows if timed else [replace(each, started_at=None, finished_at=None) for each in rows]
+    effect = learned_silences(rows, SETTINGS)
+    assert (effect.streams, effect.killed, effect.first_token.killed, effect.stall.killed) == (123, 2, 1, 1)
+    assert effect.first_token.median_timeout_seconds == effect.stall.median_timeout_seconds == 10
+
+
+def test_a_killed_stream_is_learned_as_a_timeout():
+    """Each kill lengthens the limit by half, so the third of these gets its first token."""
+    rows = [*warm_up(), *[stream(20_000 + 100 * number, first=20) for number in range(3)]]
+    assert learned_silences(rows, SETTINGS).killed == 2
+
+
+def test_a_request_behind_others_that_make_progress_is_spared_and_a_hung_one_there_is_held_longer():
+    queued = [stream(20_000 + number / 100, first=1 + 6 * number, worker="w") for number in range(8)]
+    rows = [*warm_up(worker="w"), *queued]
+    together, apart = (learned_silences(each, SETTINGS) for each in (rows, [replace(r, worker=None) for r in rows]))
+    assert (together.killed, apart.killed, fixed_silences(rows, 10).killed) == (0, 6, 6)
+    held = [each.first_token.mean_timeout_seconds for each in (together, apart)]
+    assert held[0] > held[1]
+
+
+def test_only_finished_rows_with_a_first_token_are_scored_as_streams():
+    rows = [stream(0, gap=None), stream(1, gap=20), stream(2, timed_out=True), row(3, 50)]
+    for effect in (learned_silences(rows, SETTINGS), fixed_silences(rows, 10)):
+        assert (effect.streams, effect.streams_with_gaps) == (2, 1)
+    assert fixed_silences(rows, 10).stall.killed == 1

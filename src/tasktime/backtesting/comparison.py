@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tasktime.backtesting.replay import Replay, effect_of, fixed_timeout, replay
 from tasktime.backtesting.scores import Effect
+from tasktime.backtesting.silences import SilenceEffect, fixed_silences, is_stream, learned_silences
 from tasktime.domain.errors import InvalidInput
 from tasktime.domain.sample import Sample
 from tasktime.settings import Settings
@@ -24,6 +25,10 @@ class Comparison(Struct, frozen=True):
     """What the adaptive policy would have done at each target miss rate; empty unless asked for."""
     skipped: list[Skipped]
     """The rows of the trace that could not be replayed, by reason."""
+    silences: SilenceEffect | None = None
+    """The adaptive policy's limits on silence, where rows timed their first token. `relay` learns none."""
+    fixed_silences: SilenceEffect | None = None
+    """The fixed timeout as one limit on any silence."""
 
 
 def compare_timings(
@@ -48,4 +53,8 @@ def compare_timings(
     rates = sorted({*MISS_RATES, settings.target_miss_rate}, reverse=True) if trade_off else []
     effects = {rate: effect_of(samples(), replace(adaptive, target_miss_rate=rate)) for rate in rates}
     fixed = fixed_timeout(samples(), fixed_seconds) if fixed_seconds else None
-    return Comparison(trace, results, fixed, effects, read.spool.skipped)
+    silences = any_silence = None
+    if any(map(is_stream, read.spool.samples())):
+        silences = learned_silences(samples(), replace(settings, policy="adaptive")) if "adaptive" in policies else None
+        any_silence = fixed_silences(samples(), fixed_seconds) if fixed_seconds else None
+    return Comparison(trace, results, fixed, effects, read.spool.skipped, silences, any_silence)

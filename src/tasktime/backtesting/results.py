@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from tasktime.backtesting.comparison import Comparison, compare_timings
 from tasktime.backtesting.replay import RecordScores
 from tasktime.backtesting.scores import Effect, Scores
+from tasktime.backtesting.silences import SilenceEffect
 from tasktime.domain import checks
 from tasktime.settings import POLICIES, Settings, task_types_of
 from tasktime.sources.timings import Source, Timings, how_to_read
@@ -34,6 +35,10 @@ class BacktestResult(Scores, frozen=True, kw_only=True):
     """Without times, overlap cannot be seen, and the rows are taken to have run one after another."""
     skipped_rows: int
     records: list[RecordScores]
+    silences: SilenceEffect | None = None
+    """The learned limits on silence. `None` where no row timed its first token, and for `relay`, which learns none."""
+    fixed_silences: SilenceEffect | None = None
+    """The fixed timeout as one limit on any silence."""
 
 
 def backtest(
@@ -75,6 +80,8 @@ def results_of(comparison: Comparison) -> list[BacktestResult]:
             has_times=replay.has_times,
             skipped_rows=sum(reason.rows for reason in comparison.skipped),
             records=replay.records,
+            silences=comparison.silences if replay.settings.policy == "adaptive" else None,
+            fixed_silences=comparison.fixed_silences,
         )
         for replay in comparison.results
     ]

@@ -43,8 +43,8 @@ def timeline(samples: Iterable[Sample]) -> Iterator[Start | End]:
             yield from _overlapping(rows)
             continue
         for sample in rows:
-            yield (start := _start(sample, None))
-            yield _end(start, None)
+            yield (start := start_of(sample, None))
+            yield end_of(start, None)
 
 
 def started_at(sample: Sample) -> float:
@@ -54,20 +54,25 @@ def started_at(sample: Sample) -> float:
     return max(round(sample.finished_at - sample.duration_seconds, 6), 0.0)
 
 
+def counted_worker(sample: Sample, at: float) -> str | None:
+    """The worker on which it is load. There is none if its times are too coarse to show that it ran beside another."""
+    too_short = at + sample.duration_seconds < certain_start(at, is_on_the_second(sample))
+    return None if too_short and sample.conditions.in_flight is None else sample.worker
+
+
 def _overlapping(samples: Iterable[Sample]) -> Iterator[Start | End]:
     overlap = Overlap[Start]()
-    for sample in _by_start(samples):
+    for sample in by_start(samples):
         at = started_at(sample)
-        yield from starmap(_end, overlap.ended_by(at))
-        too_short = at + sample.duration_seconds < certain_start(at, is_on_the_second(sample))
-        worker = None if too_short and sample.conditions.in_flight is None else sample.worker
+        yield from starmap(end_of, overlap.ended_by(at))
+        worker = counted_worker(sample, at)
         run = overlap.start(worker, sample, at) if worker else None
-        yield (start := _start(sample, run.conditions if run else None))
+        yield (start := start_of(sample, run.conditions if run else None))
         overlap.add(start, run, round(at + (start.killed_after or sample.duration_seconds), 6))
-    yield from starmap(_end, overlap.ended_by(math.inf))
+    yield from starmap(end_of, overlap.ended_by(math.inf))
 
 
-def _start(sample: Sample, counted: Conditions | None) -> Start:
+def start_of(sample: Sample, counted: Conditions | None) -> Start:
     stated = sample.conditions
     # A row that states its load has seen requests that may not be in the file.
     load = stated if counted is None or stated.in_flight is not None else counted
@@ -83,7 +88,7 @@ def _start(sample: Sample, counted: Conditions | None) -> Start:
     return Start(sample, replace(foreseen, cached_tokens=stated.cached_tokens, model_switched=switched), foreseen)
 
 
-def _end(start: Start, counted: Conditions | None) -> End:
+def end_of(start: Start, counted: Conditions | None) -> End:
     """What the trace's own service told the task is dropped: that is not what is being scored."""
     sample, mean = start.sample, start.sample.conditions.mean_in_flight
     outcome = replace(sample.outcome, estimated_seconds=None, timeout_seconds=None)
@@ -100,7 +105,7 @@ def _end(start: Start, counted: Conditions | None) -> End:
     return End(replace(sample, conditions=conditions, outcome=outcome), start)
 
 
-def _by_start(samples: Iterable[Sample]) -> Iterator[Sample]:
+def by_start(samples: Iterable[Sample]) -> Iterator[Sample]:
     """Sorted in a temporary database, so that memory stays flat.
 
     The samples come in the order of their finishes, so that order must not settle which of two started first.

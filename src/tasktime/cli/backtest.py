@@ -142,7 +142,21 @@ def _show(comparison: Comparison) -> None:
         )
     if all(result.effect.median_timeout_seconds <= first.settings.min_timeout_seconds for result in comparison.results):
         say("Most deadlines sit at the minimum. For tasks this short, try a lower --min-timeout-seconds.")
+    _show_silences(comparison)
     say()
+
+
+def _show_silences(comparison: Comparison) -> None:
+    if not (either := comparison.silences or comparison.fixed_silences):
+        return
+    say("\nEnding a stream only when it falls silent:")
+    if comparison.silences:
+        least = units.duration(comparison.results[0].settings.min_silence_seconds)
+        say(f"  adaptive, with limits of {least} or more, {units.silences_in_words(comparison.silences)}")
+    if comparison.fixed_silences:
+        say(f"  Your fixed timeout, as one limit on any silence, {units.silences_in_words(comparison.fixed_silences)}")
+    if remark := units.unseen_stalls(either):
+        say(remark)
 
 
 def _cells(result: Replay | RecordScores) -> list[str]:

@@ -40,6 +40,7 @@ _environment.filters |= {
     "percent": units.percent,
     "off_by": units.off_by,
     "counted": units.counted,
+    "unseen_stalls": units.unseen_stalls,
     "task_type": units.task_type,
     "grouped": "{:,}".format,
     "for_shell": shlex.quote,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tasktime.backtesting.comparison import Comparison
 from tasktime.backtesting.replay import Replay
 from tasktime.backtesting.scores import Scores
+from tasktime.backtesting.silences import SilenceEffect
 from tasktime.presentation import axes, recommendation, units
 from tasktime.presentation.charts import Chart, Dot, Series, TaskCharts
 from tasktime.presentation.misses import Misses, target_of
@@ -21,6 +22,11 @@ class TraceReport:
     @property
     def is_large_enough(self) -> bool:
         return self.recommendation.option is not None
+
+    @property
+    def silences(self) -> list[tuple[str, SilenceEffect]]:
+        both = ("adaptive", self.comparison.silences), ("your fixed timeout", self.comparison.fixed_silences)
+        return [(name, effect) for name, effect in both if effect]
 
     def charts_of(self, result: Replay) -> TaskCharts:
         return TaskCharts(result.points, timed=result.has_times)

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 
 from tasktime.backtesting.scores import COLD_ROWS, Effect
+from tasktime.backtesting.silences import SilenceEffect
 
 NOTHING = "–"
 
@@ -86,6 +87,28 @@ def in_words(effect: Effect) -> str:
     median, mean = duration(effect.median_timeout_seconds), duration(effect.warm_mean_timeout_seconds)
     held = f"{median} (median; mean after warm-up {mean})" if effect.tasks > COLD_ROWS else f"{median} (median)"
     return f"would have killed {killed}. A hung task would have held its GPU for {held}."
+
+
+def silences(first_token: float | None, first_token_limit: float | None, stall_limit: float | None) -> str:
+    """A line for each that is known."""
+    known = {"to the first token": first_token, "first-token limit": first_token_limit, "stall limit": stall_limit}
+    return "\n".join(f"{duration(seconds)} {name}" for name, seconds in known.items() if seconds is not None)
+
+
+def silences_in_words(effect: SilenceEffect) -> str:
+    killed = f"{effect.killed:,} of {counted(effect.streams, 'honest stream')} ({percent(effect.killed_percent / 100)})"
+    before, after = duration(effect.first_token.median_timeout_seconds), duration(effect.stall.median_timeout_seconds)
+    return (
+        f"would have killed {killed}. A request that hangs before its first token would have been held for {before}, "
+        f"and one that stalls after it for {after} (medians)."
+    )
+
+
+def unseen_stalls(effect: SilenceEffect) -> str:
+    """Empty where every stream gives its longest gap."""
+    if not (without := effect.streams - effect.streams_with_gaps):
+        return ""
+    return f"The log gives no longest gap for {counted(without, 'stream')}, so kills by a stall may be missing."
 
 
 def _trimmed(value: float) -> str:
