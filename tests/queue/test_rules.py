@@ -212,10 +212,10 @@ def test_a_stall_too_brief_to_show_in_a_long_task_does_not_cost_its_sample(fleet
 def test_the_remaining_time_falls_and_stays_sensible_once_overdue(fleet):
     fleet.create()
     run = fleet.start().run
-    remaining = [run.remaining_seconds(Moment(fleet.now + elapsed)) for elapsed in (0, 20, 35, 50, 70, 80)]
+    remaining = [run.remaining_seconds(Moment(fleet.now + elapsed)) for elapsed in (0, 20, 35, 50, 70.5, 80)]
     assert remaining[0] == pytest.approx(35.04)
     assert remaining[0] > remaining[1] > remaining[2] > 0 and 0 < remaining[3] < 21
-    assert remaining[4:] == [1, 0]
+    assert remaining[4:] == [0.5, 0]
 
 
 def test_finished_tasks_are_removed_after_their_time_and_their_samples_stay(fleet):

@@ -150,6 +150,21 @@ def test_metrics_keep_names_as_text_and_pass_promtool(server):
     assert check.returncode == 0, check.stdout + check.stderr
 
 
+def test_metrics_and_the_records_page_give_the_first_token_and_timeouts_by_limit(server):
+    stream = SAMPLE | {"duration_seconds": 30, "first_token_seconds": 0.5, "longest_gap_seconds": 0.1}
+    timeouts = [stream | {"status": "timeout", "limit_passed": limit} for limit in ("stall", "stall", None)]
+    server.post("/v2/samples", [stream] * 60 + timeouts + [SAMPLE | {"model": "plain"}] * 12)
+    families = {each.name: each.samples for each in text_string_to_metric_families(server.http.get("/metrics").text)}
+    assert [s.value for s in families["tasktime_record_first_token_seconds"]] == [pytest.approx(0.5)]
+    by_limit = {s.labels["limit"]: s.value for s in families["tasktime_record_timeouts_by_limit"]}
+    assert by_limit == {"stall": 2, "whole_task": 1}
+    assert sorted(s.value for s in families["tasktime_record_timeouts"]) == [0, 3]
+    record = {name: SAMPLE[name] for name in ("task_type", "model", "gpu_name", "gpu_vram")}
+    page = server.http.get("/record", params=record).text
+    assert "1 whole task, 2 stall" in page and "Stall limit" in page and "not learned yet" not in page
+    assert "Silences" not in server.http.get("/record", params=record | {"model": "plain"}).text
+
+
 @pytest.mark.parametrize("path", ["/v2/samples", "/nowhere"])
 def test_a_reply_that_leaves_the_body_unread_says_that_the_connection_closes(serve, path):
     server = serve(max_body_bytes=1000)

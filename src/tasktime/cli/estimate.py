@@ -110,11 +110,13 @@ def _show(calculation: Calculation, readings: list[_Reading]) -> None:
     for heading, outlooks in ((_MEASURED, calculation.measured), (_GUESSED, calculation.guesses)):
         if outlooks:
             say(heading)
+            streams = any(each.estimate.first_token_seconds is not None for each in outlooks)
             rows = [
-                [each.gpu or calculation.any_gpu, *_cells(each.estimate, each.deadline, readings)] for each in outlooks
+                [each.gpu or calculation.any_gpu, *_cells(each.estimate, each.deadline, readings, streams)]
+                for each in outlooks
             ]
-            more = [f">{each.title}" for each in readings]
-            show_table(["GPU", ">Estimate", ">Typical", *more, ">Deadline", "Terms", "Basis"], rows)
+            more, silences = [f">{each.title}" for each in readings], ["Silences"] if streams else []
+            show_table(["GPU", ">Estimate", ">Typical", *more, ">Deadline", *silences, "Terms", "Basis"], rows)
             say()
     if calculation.has_ranges:
         say("Under the typical time is the range in which 8 of 10 such tasks end.")
@@ -140,7 +142,7 @@ def _as_json(gpu: Gpu | None, estimate: Estimate, deadline: Deadline | None) -> 
     return {"gpu_name": gpu and gpu.name, "gpu_vram": gpu and gpu.vram, **asdict(estimate), **limits}
 
 
-def _cells(estimate: Estimate, deadline: Deadline | None, readings: list[_Reading]) -> list[str]:
+def _cells(estimate: Estimate, deadline: Deadline | None, readings: list[_Reading], streams: bool) -> list[str]:
     timeout = units.duration(deadline.timeout_seconds if deadline else None) + (
         " (capped)" if deadline and deadline.capped else ""
     )
@@ -149,4 +151,12 @@ def _cells(estimate: Estimate, deadline: Deadline | None, readings: list[_Readin
     if estimate.high_seconds > estimate.low_seconds:
         typical += f"\n{units.duration(estimate.low_seconds)} to {units.duration(estimate.high_seconds)}"
     more = [each.shown(each.read(estimate)) for each in readings]
-    return [units.duration(estimate.seconds), typical, *more, timeout, "\n".join(terms), str(estimate.basis)]
+    silences = [_silences(estimate, deadline)] if streams else []
+    return [units.duration(estimate.seconds), typical, *more, timeout, *silences, "\n".join(terms), str(estimate.basis)]
+
+
+def _silences(estimate: Estimate, deadline: Deadline | None) -> str:
+    if estimate.first_token_seconds is None:
+        return units.NOTHING
+    limits = (deadline.first_token_timeout_seconds, deadline.stall_timeout_seconds) if deadline else (None, None)
+    return units.silences(estimate.first_token_seconds, *limits)

@@ -24,7 +24,11 @@ def records(*, as_json: Json = False, config: Config) -> None:
         show_json([RecordData.of(engine.record(number)) for number in numbers])
     elif numbers:
         found = [RecordView.of(engine, number) for number in numbers]
-        show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Speed"], map(_row, found))
+        silences = ["Silences"] if any(map(_silences, found)) else []
+        rows = [_row(record) + [_silences(record)] * len(silences) for record in found]
+        show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Speed", *silences], rows)
+        if any(record.first_token_limit or record.stall_limit for record in found):
+            say("The limits on silence are the usual task's. tasktime estimate gives them for any job.")
         for summary in (record.summary for record in found if record.summary.warning):
             say(f"{summary.model} on {summary.gpu}: {summary.warning}.")
     else:
@@ -45,11 +49,15 @@ def _row(record: RecordView) -> list[str]:
     remarks = [record.not_told_apart and f"assumed: {record.not_told_apart}", record.change]
     return [
         *_name_and_samples(summary),
-        f"{summary.timeouts:,}",
+        "\n".join([f"{summary.timeouts:,}", *record.timeouts_by_limit]),
         units.off_by(summary.error),
         f"{misses.rate} ({misses.counts})\n{misses.aim}" if misses.tasks else units.NOTHING,
         "\n".join([*_lines(record.speeds), *filter(None, remarks)]),
     ]
+
+
+def _silences(record: RecordView) -> str:
+    return units.silences(record.summary.first_token_seconds, record.first_token_limit, record.stall_limit)
 
 
 def _name_and_samples(record: RecordSummary) -> list[str]:

@@ -3,13 +3,18 @@
 from typing import NamedTuple, Self
 
 from tasktime.domain.answers import RecordSummary
+from tasktime.domain.sample import LIMITS
 from tasktime.estimation import views
+from tasktime.estimation.adaptive.record import AdaptiveRecord
+from tasktime.estimation.adaptive.unknowns import Levels
 from tasktime.estimation.engine import Engine
+from tasktime.estimation.records import Record
 from tasktime.estimation.scorecard import MISS_MEMORY
 from tasktime.presentation import speeds, units
 from tasktime.presentation.misses import Misses, target_of
 from tasktime.presentation.search import Search
 from tasktime.presentation.speeds import Coefficient, Speed
+from tasktime.settings import Settings
 
 _NOTABLE_CHANGE = 1.25
 
@@ -20,6 +25,8 @@ class RecordView(NamedTuple):
     misses: Misses
     coefficients: list[Coefficient]
     speeds: list[Speed]
+    first_token_limit: float | None
+    stall_limit: float | None
 
     @classmethod
     def of(cls, engine: Engine, number: int) -> Self:
@@ -28,7 +35,15 @@ class RecordView(NamedTuple):
         scored = min(card.tasks, MISS_MEMORY)
         misses = Misses(round(card.miss_rate * scored), scored, target_of(engine.settings))
         coefficients = speeds.coefficients(summary, engine.task_types[summary.task_type], fitted)
-        return cls(number, summary, misses, coefficients, speeds.speeds(coefficients, card.usual))
+        limits = _silence_limits(fitted, engine.settings)
+        return cls(number, summary, misses, coefficients, speeds.speeds(coefficients, card.usual), *limits)
+
+    @property
+    def timeouts_by_limit(self) -> list[str]:
+        """Empty unless a silence has ended a task."""
+        counts = self.summary.timeouts_by_limit
+        passed = [limit for limit in LIMITS if counts.get(limit)]
+        return [] if passed == ["whole_task"] else [f"{counts[limit]:,} {limit.replace('_', ' ')}" for limit in passed]
 
     @property
     def not_told_apart(self) -> str:
@@ -43,6 +58,20 @@ class RecordView(NamedTuple):
         if ratio is None or 1 / _NOTABLE_CHANGE < ratio < _NOTABLE_CHANGE:
             return ""
         return f"{units.times(ratio)} slower lately" if ratio > 1 else f"{units.times(1 / ratio)} faster lately"
+
+
+def _silence_limits(record: Record, settings: Settings) -> tuple[float | None, float | None]:
+    """Before the first output and after it, for the usual task with no tools, each once it is learned."""
+    if not (isinstance(record, AdaptiveRecord) and (silences := record.silences.get(False))):
+        return None, None
+    levels = Levels.of(settings)
+    first, stall = (
+        min(each.lengthened(max(each.usual_limit(0), settings.min_silence_seconds)), settings.max_timeout_seconds)
+        if len(each.window) >= min(levels.enough, levels.kept)
+        else None
+        for each in (silences.first, silences.stall)
+    )
+    return first, stall
 
 
 def find(engine: Engine, text: str = "", order: str = "name") -> list[int]:

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
+from operator import attrgetter
 from typing import Any, get_args
 
 from prometheus_client import generate_latest
@@ -34,6 +35,9 @@ _RECORD_GAUGES: dict[str, tuple[str, Callable[[RecordSummary], float | None]]] =
     "error_ratio": ("Recent mean absolute log error, scored before learning.", lambda record: record.error),
     "miss_ratio": ("Recent share of tasks that outlasted their deadline.", lambda record: record.miss_rate),
     "speed_change_ratio": ("How long tasks take now over the longer past.", lambda record: record.speed_change),
+}
+_FIRST_TOKEN = {
+    "first_token_seconds": ("The usual task's time to its first output.", attrgetter("first_token_seconds"))
 }
 
 
@@ -100,12 +104,17 @@ def _records(runtime: Runtime) -> Iterator[Metric]:
     yield GaugeMetricFamily("tasktime_records", "Records that this process holds.", total)
     left_out = "Records that max_metric_records keeps out of these metrics."
     yield GaugeMetricFamily("tasktime_records_left_out", left_out, max(total - len(listed), 0))
-    for name, (text, read) in _RECORD_GAUGES.items():
+    for name, (text, read) in (_RECORD_GAUGES | _FIRST_TOKEN).items():
         gauge = GaugeMetricFamily(f"tasktime_record_{name}", text)
         for labels, record in _paced(listed, runtime.pacing.give_way):
             if (value := read(record)) is not None:
                 gauge.add_sample(gauge.name, labels, value)
         yield gauge
+    gauge = GaugeMetricFamily("tasktime_record_timeouts_by_limit", "The record's timeouts, by the limit that passed.")
+    for labels, record in _paced(listed, runtime.pacing.give_way):
+        for limit, count in record.timeouts_by_limit.items():
+            gauge.add_sample(gauge.name, labels | {"limit": limit}, count)
+    yield gauge
     gauge = GaugeMetricFamily("tasktime_record_coefficient", "Each coefficient, in its own unit.")
     for labels, record in _paced(listed, runtime.pacing.give_way):
         for name, value in record.coefficients.items() if record.samples else ():
@@ -126,7 +135,8 @@ def _listed(runtime: Runtime) -> list[tuple[dict[str, str], RecordSummary]]:
         summary = engine.record(record.number)
         labels = _labels(summary)
         line_bytes = len(json.dumps(labels, ensure_ascii=False).encode()) + 100
-        if (room := room - line_bytes * (len(_RECORD_GAUGES) + len(summary.coefficients))) < 0:
+        occasional = (summary.first_token_seconds is not None) + len(summary.timeouts_by_limit)
+        if (room := room - line_bytes * (len(_RECORD_GAUGES) + len(summary.coefficients) + occasional)) < 0:
             break
         listed.append((labels, summary))
     return listed
