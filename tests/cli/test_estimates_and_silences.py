@@ -54,9 +54,9 @@ def test_estimate_names_the_flag_that_is_wrong(tasktime, flags):
 
 
 def test_records_and_estimates_give_the_first_token_and_the_limits_once_they_are_learned(tasktime):
-    tasktime("import", stdin="\n".join(STREAMS.splitlines()[:13]).encode())
-    young = tasktime("records").out
-    assert "0.5 s to the first token" in young and "limit" not in young
+    tasktime("import", stdin=STREAMS.replace(",0.1,", ",,").encode())
+    without_gaps = tasktime("records").out
+    assert "first-token limit" in without_gaps and "stall limit" not in without_gaps
     tasktime("import", stdin=(STREAMS + "m,G,24,100,,2,0.5,,timeout,stall\n").encode())
     records, estimate = tasktime("records").out, tasktime(*JOB).out
     for words in ("0.5 s to the first token", "10 s first-token limit", "10 s stall limit"):

@@ -150,7 +150,8 @@ def test_metrics_keep_names_as_text_and_pass_promtool(server):
     assert check.returncode == 0, check.stdout + check.stderr
 
 
-def test_metrics_and_the_records_page_give_the_first_token_and_timeouts_by_limit(server):
+def test_metrics_and_the_records_page_give_the_first_token_and_timeouts_by_limit(serve):
+    server = serve()
     stream = SAMPLE | {"duration_seconds": 30, "first_token_seconds": 0.5, "longest_gap_seconds": 0.1}
     timeouts = [stream | {"status": "timeout", "limit_passed": limit} for limit in ("stall", "stall", None)]
     server.post("/v2/samples", [stream] * 60 + timeouts + [SAMPLE | {"model": "plain"}] * 12)

@@ -116,7 +116,7 @@ class _Play:
         twins.finish(copy, at=at + seconds, timed_out=timed_out)
         met = traffic.finish(run, at=at + seconds, timed_out=timed_out)
         if passed:
-            start.sample, start.killed_after = replace(sample, workload=job), seconds
+            start.sample, start.killed_after = replace(sample, workload=job, timed_out=True), seconds
         ended = end_of(start, met if worker else None).sample
         if passed:
             outcome = Outcome(first_token_seconds=None if passed == "first_token" else first, limit_passed=passed)
