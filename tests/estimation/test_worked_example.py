@@ -17,7 +17,10 @@ def steps():
         world.completed(job, world.noisy(true_seconds(job)))
     policy, asked = world.estimator._engine()._policy, LlmWorkload(text_input_bytes=2000, max_new_tokens=4096)
     (record,), level = policy.catalog.on_gpu("llm", MODEL, GPU), policy._levels.deadline
-    lengths, lucks = policy._lengths[MODEL.name].for_budget(4096)[0][level].tolist(), record.luck.learned[level].tolist()
+    lengths, lucks = (
+        policy._lengths[MODEL.name].for_budget(4096)[0][level].tolist(),
+        record.luck.learned[level].tolist(),
+    )
     usual = sum(weight * amount for weight, amount in zip(record.weights, record.usual_amounts, strict=True))
     numbers, results = [f"{record.luck.spread:.3f}", f"{usual:.1f} s"], []
     for length, luck in zip(lengths, reversed(lucks), strict=True):

@@ -28,7 +28,7 @@ def records(*, as_json: Json = False, config: Config) -> None:
         rows = [_row(record) + [_silences(record)] * len(silences) for record in found]
         show_table(["Record", ">Samples", ">Timeouts", ">Error", ">Misses", "Speed", *silences], rows)
         if any(record.first_token_limit or record.stall_limit for record in found):
-            say("The limits on silence are the usual task's. tasktime estimate gives them for any job.")
+            say("The limits are for the usual task, alone on a warm worker. tasktime estimate gives them for any job.")
         for summary in (record.summary for record in found if record.summary.warning):
             say(f"{summary.model} on {summary.gpu}: {summary.warning}.")
     else:

@@ -61,12 +61,12 @@ class RecordView(NamedTuple):
 
 
 def _silence_limits(record: Record, settings: Settings) -> tuple[float | None, float | None]:
-    """Before the first output and after it, for the usual task with no tools, each once it is learned."""
+    """Before the first output and after it, each once it is learned. Load, a model load and tools are left out."""
     if not (isinstance(record, AdaptiveRecord) and (silences := record.silences.get(False))):
         return None, None
     levels = Levels.of(settings)
     first, stall = (
-        min(each.lengthened(max(each.usual_limit(0), settings.min_silence_seconds)), settings.max_timeout_seconds)
+        min(each.lengthened(max(each.base_limit(0), settings.min_silence_seconds)), settings.max_timeout_seconds)
         if len(each.window) >= min(levels.enough, levels.kept)
         else None
         for each in (silences.first, silences.stall)
