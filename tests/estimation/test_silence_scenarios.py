@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from tasktime import Conditions, Estimator, LlmWorkload, Settings, Traffic
+from tasktime.domain.sample import Outcome, Sample
 from tests.estimation.world import GPU, MODEL, World, on_most_seeds, on_two_seeds, within
 
 TOKEN_SECONDS = 0.02
@@ -160,3 +161,12 @@ def test_one_slow_warm_up_does_not_set_the_limits(world):
     streams.run(5, wait=30)
     assert streams.warm().deadline().first_token_timeout_seconds == 10
     assert streams.estimator.estimate(MODEL, LlmWorkload(input_tokens=5), gpu=GPU).first_token_seconds < 0.5
+
+
+def test_a_heartbeats_first_rise_is_not_taken_for_an_exact_first_token(world):
+    engine = world.estimator._engine()
+    for _ in range(100):
+        job = LlmWorkload(input_tokens=500, completion_tokens=world.random.randint(300, 600))
+        late = {"outcome": Outcome(first_token_seconds=5), "source": "tasks"}
+        engine.learn(Sample(model=MODEL, workload=job, gpu=GPU, duration_seconds=job.completion_tokens / 50, **late))
+    assert within(world.estimate(LlmWorkload(input_tokens=500, completion_tokens=4000)), 80, 0.1)

@@ -11,6 +11,7 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model, checked_gpu, model_for
 from tasktime.domain.workload import LlmWorkload, Workload, with_output
 
+QUEUE_SOURCE = "tasks"
 STORED_VRAM_BITS = 31
 _YEAR_2200 = 7_258_118_400
 ROUNDING_SECONDS = 0.001
@@ -91,6 +92,12 @@ class Sample(Struct, frozen=True, kw_only=True, gc=False):
         for field in ("started_at", "finished_at"):
             if (moment := getattr(self, field)) is not None and not 0 <= moment < _YEAR_2200:
                 raise InvalidInput(field, "must lie between 1970 and 2200; a number is Unix seconds")
+
+    @property
+    def decoding_seconds(self) -> float | None:
+        """From its first token to its end. A queued task's first output is only as exact as its heartbeats."""
+        first = self.outcome.first_token_seconds
+        return None if first is None or self.source == QUEUE_SOURCE else max(self.duration_seconds - first, 0.0)
 
     def _check_outcome(self) -> None:
         outcome, longest = self.outcome, self.duration_seconds + ROUNDING_SECONDS

@@ -19,14 +19,13 @@ from msgspec.structs import replace
 from tasktime.domain.conditions import Conditions
 from tasktime.domain.errors import Conflict, InvalidInput
 from tasktime.domain.identity import as_executed
-from tasktime.domain.sample import LimitPassed, Outcome, Sample
+from tasktime.domain.sample import QUEUE_SOURCE, LimitPassed, Outcome, Sample
 from tasktime.domain.workload import LlmWorkload, with_output
 from tasktime.queue.task import TERMINAL, Moment, Offer, Status, TaskRun, TaskState
 from tasktime.queue.uploads import Upload
 from tasktime.settings import Settings
 
 Validation = Literal["valid", "duplicate", "invalid"]
-SOURCE = "tasks"
 NEGLIGIBLE_DOWNTIME = 0.02
 
 _TIMEOUT_REASONS: dict[Status, str] = {
@@ -291,5 +290,5 @@ def _sample(
         worker=run.worker,
         min_vram=task.order.min_vram or 0,
         finished_at=round(at.wall, 6),
-        source=SOURCE,
+        source=QUEUE_SOURCE,
     )

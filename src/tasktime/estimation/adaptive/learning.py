@@ -44,6 +44,7 @@ class Parts(NamedTuple):
     features: Vector
     seconds: float
     """These two leave out what the server timed by itself."""
+    decoding_seconds: float | None
 
 
 def learn(at_start: Forecast, sample: Sample, job: Job, judge: Judge) -> None:
@@ -116,7 +117,8 @@ def _taken_apart(fitted: Fitted, sample: Sample, job: Job, loaded: bool) -> Part
         ahead = wait / (fitted.seconds(record.usual_amounts) if record.samples else seconds)
         while_working = Load.of(0, job.conditions.mean_in_flight or 0)
         met = Load.of(ahead, max(ahead, while_working.beside))
-    return Parts(duration, sample.outcome, amounts, met, loaded, layout.features(work, while_working), seconds)
+    features = layout.features(work, while_working)
+    return Parts(duration, sample.outcome, amounts, met, loaded, features, seconds, sample.decoding_seconds)
 
 
 def _learn_miss(forecast: Forecast, sample: Sample, base_deadline: float, overrun: float, workers_fault: bool) -> int:
@@ -235,14 +237,10 @@ def _refit(fitted: Fitted, task: Parts, seconds: float, expected: float) -> None
         record.delays.add_load(task.outcome.load_seconds)
     elif task.loaded:
         record.delays.add_load(record.weights[layout.loading] + seconds - expected)
-    if task.outcome.first_token_seconds is not None and (fitted.job.output or 0) > 1:
+    if task.decoding_seconds is not None and (fitted.job.output or 0) > 1:
         until_first = layout.amounts(fitted.job, 1, fitted.cached_share, task.loaded, None)
-        decoding = tuple(map(sub, task.amounts, until_first))
-        share = seconds / task.seconds
-        learn_part(
-            layout.features(decoding, Load.of(0, task.met.beside)),
-            share * (task.duration - task.outcome.first_token_seconds),
-        )
+        decoding = layout.features(tuple(map(sub, task.amounts, until_first)), Load.of(0, task.met.beside))
+        learn_part(decoding, task.decoding_seconds * seconds / task.seconds)
     if task.outcome.wait_seconds is not None and task.met.ahead:
         learn_part(layout.only_waiting(task.met.ahead), task.outcome.wait_seconds)
 

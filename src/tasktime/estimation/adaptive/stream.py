@@ -77,8 +77,8 @@ class Stream:
             silences.queued_per_task += (queued / conditions.in_flight - silences.queued_per_task) * SHORT_MEMORY
         if outcome.longest_gap_seconds is not None:
             silences.stall.learn(outcome.longest_gap_seconds / slowdown, self._stall_size, stall / slowdown, levels)
-        if (tokens := self._job.output or 0) > 1:
-            per_token = (sample.duration_seconds - first_token) / (tokens - 1)
+        if (decoding := sample.decoding_seconds) is not None and (tokens := self._job.output or 0) > 1:
+            per_token = decoding / (tokens - 1)
             silences.per_token.learn(per_token / slowdown, 1, math.inf, levels)
 
     def _base_limits(self, deadline: float) -> tuple[float, float]:
