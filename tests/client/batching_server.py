@@ -16,7 +16,8 @@ class BatchingServer(ThreadingHTTPServer):
     """It writes a request's whole budget. Each token takes 35% longer for each other request that it holds.
 
     A request's `seed` makes it stop after that many tokens. A model whose name starts with `hung` never answers, and
-    one named `stalled` falls silent in the middle of a stream.
+    one named `stalled` falls silent in the middle of a stream. One whose name starts with `mute` sends a stream's
+    headers and nothing more.
     """
 
     request_queue_size = 256
@@ -61,6 +62,8 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError):
             if body.get("stream"):
                 self._start("text/event-stream")
+                if body["model"].startswith("mute"):
+                    self.server.closing.wait()
                 for number, event in enumerate(answer.events(self.server.generate(count))):
                     if body["model"] == "stalled" and number == 3:
                         self.server.closing.wait()

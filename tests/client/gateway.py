@@ -1,6 +1,7 @@
 """A gateway in front of the real service. A test can make it slow, or make it turn calls away."""
 
 import json
+import re
 import threading
 import time
 from contextlib import suppress
@@ -10,6 +11,23 @@ from typing import NamedTuple
 import httpx
 
 from tests.support.environment import eventually
+
+NEWER_FIELDS = r'"(has_tools|queued_seconds|[\w.]*(first_token_seconds|longest_gap_seconds|limit_passed))":'
+OLD_DEADLINE = ("timeout_seconds", "unclamped_seconds", "predicted_seconds", "capped", "basis")
+
+
+def silences(first, stall=None, trickle=None):
+    """For `Gateway.limits`."""
+    stall = stall or first
+    return {"first_token_timeout_seconds": first, "stall_timeout_seconds": stall, "trickle_seconds": trickle or stall}
+
+
+def teach_early_stops(service, model, gpu):
+    """Answers stop near 20 tokens of 4,096, at 10 ms each. Gives the seconds that the whole budget would take."""
+    job = {"task_type": "llm", "model": model, "gpu_name": gpu.name, "gpu_vram": gpu.vram, "input_tokens": 20}
+    ends = [{"completion_tokens": tokens, "duration_seconds": tokens / 100} for tokens in (10, 20, 30, 15, 25) * 30]
+    service.post("/v2/samples", [job | {"max_new_tokens": 4096, "model_switched": False} | end for end in ends])
+    return service.post("/v2/estimates", job | {"max_new_tokens": 4096})["seconds"]
 
 
 class Seen(NamedTuple):
@@ -28,6 +46,10 @@ class Gateway(ThreadingHTTPServer):
         self.seen, self._stored = [], []
         self.delay_seconds = 0
         self.is_away = False
+        self.is_old = False
+        """It then refuses and answers as a service of release 1.1 does."""
+        self.limits = {}
+        """These replace the fields of each deadline."""
         self.retry_afters = []
         """Each is sent, with a 429, in answer to one call."""
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -46,7 +68,13 @@ class Gateway(ThreadingHTTPServer):
         return matching()
 
     def forward(self, method, path, content):
+        if self.is_old and (unknown := re.search(NEWER_FIELDS, content.decode())):
+            return httpx.Response(400, json={"data": {"field_name": unknown[1], "message": "unknown field"}})
         reply = self.service.request(method, path, content=content)
+        if path == "/v2/deadlines" and reply.is_success:
+            deadline = reply.json()["data"] | self.limits
+            kept = OLD_DEADLINE if self.is_old else deadline
+            return httpx.Response(200, json={"data": {name: deadline[name] for name in kept}})
         if path == "/v2/samples" and reply.is_success:
             body = json.loads(content)
             self._stored += body if isinstance(body, list) else [body]

@@ -14,6 +14,8 @@ from tasktime.domain.errors import Conflict, InvalidInput, NotFound, Unavailable
 T = TypeVar("T")
 
 PAGE_SIZE = 1000
+_NEWER_FIELDS = ("has_tools", "queued_seconds", "outcome.")
+"""How the names begin that a service of release 1.1 refuses."""
 
 
 class NotNow(Unavailable):
@@ -47,6 +49,16 @@ class Call(Generic[T]):
 
     def page(self, offset: int) -> "Call[T]":
         return replace(self, query={**self.query, "offset": offset, "limit": PAGE_SIZE})
+
+    def for_older_service(self, refusal: InvalidInput) -> "Call[T]":
+        """The call without what release 1.1 does not know, if that is what was refused. Else it raises the refusal."""
+        if "unknown field" not in refusal.message or not any(name in refusal.field_name for name in _NEWER_FIELDS):
+            raise refusal
+
+        def known(fields: Any) -> dict[str, Any]:
+            return {name: value for name, value in fields.items() if not name.startswith(_NEWER_FIELDS)}
+
+        return replace(self, body=list(map(known, self.body)) if isinstance(self.body, list) else known(self.body))
 
     def request(self, http: httpx.Client | httpx.AsyncClient, timeout_seconds: float) -> httpx.Request:
         if isinstance(self.body, bytes | None):

@@ -116,6 +116,7 @@ class Client(_Client):
         gpu: Gpu,
         worker: str | None = None,
         conditions: Conditions | None = None,
+        stream: bool = False,
     ) -> AbstractContextManager[TimedRun]:
         """Wrap an inference call: get its deadline, and report how it went.
 
@@ -125,11 +126,13 @@ class Client(_Client):
 
         The load on `worker` is counted from this process's other calls to it, unless `conditions` states it.
 
+        With `stream`, pass `run.read_timeout_seconds` instead, and call `run.progress()` at each real output.
+
         It stops nothing itself. An exception with `Timeout` or `TimeLimit` in its class names is reported as a
         timeout, any other as nothing, and all pass on. With the service down, the timeout is the last known one
         for a job at least as hard, else `max_timeout_seconds`, and the timing is sent later.
         """
-        return timed_block(self._service, model, workload, gpu, worker, conditions)
+        return timed_block(self._service, model, workload, gpu, worker, conditions, stream)
 
     def close(self) -> None:
         """Try once more to send the timings that are waiting, and close the connections."""
@@ -184,13 +187,17 @@ class AsyncClient(_Client):
         worker: str | None = None,
         conditions: Conditions | None = None,
         enforce: bool = False,
+        stream: bool = False,
     ) -> AbstractAsyncContextManager[TimedRun]:
         """`Client.timed`, for `async with`.
 
         With `enforce`, the block is cancelled at its deadline and raises `TimeoutError`. Before that, the service
         is asked again with the load that the call has met, and the deadline moves if the answer is later.
+
+        With `stream` too, it is cancelled when it has been silent for too long, before its first `run.progress()`
+        or after it. Waiting behind this process's other calls to `worker` is no silence while they make progress.
         """
-        return timed_async_block(self._service, model, workload, gpu, worker, conditions, enforce)
+        return timed_async_block(self._service, model, workload, gpu, worker, conditions, enforce, stream)
 
     async def close(self) -> None:
         """Try once more to send the timings that are waiting, and close the connections."""

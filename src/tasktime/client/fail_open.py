@@ -20,6 +20,7 @@ from tasktime.client.transport import LONGEST_RETRY_AFTER_SECONDS, AsyncTranspor
 from tasktime.codec.flat import job_fields
 from tasktime.domain.answers import Deadline
 from tasktime.domain.conditions import Conditions
+from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
@@ -57,7 +58,10 @@ class FailOpenClient:
     def ask(self, call: Call[T]) -> T | None:
         if not self.is_resting:
             with self._failing_open():
-                return self._transport.send_within(QUICK_SECONDS, call)
+                try:
+                    return self._transport.send_within(QUICK_SECONDS, call)
+                except InvalidInput as refusal:
+                    return self._transport.send_within(QUICK_SECONDS, call.for_older_service(refusal))
         return None
 
     async def ask_async(self, call: Call[T]) -> T | None:
@@ -65,7 +69,7 @@ class FailOpenClient:
         if not self.is_resting:
             with self._failing_open():
                 try:
-                    answer = await self._async_transport.send_within(QUICK_SECONDS, call)
+                    answer = await self._send_async(call)
                 except NotNow as error:
                     if _was_late(error) and time.monotonic() < self._answered_at + _LATELY_SECONDS:
                         return None
@@ -101,6 +105,12 @@ class FailOpenClient:
     async def close_async(self) -> None:
         await asyncio.to_thread(self.close)
         await self._async_transport.close()
+
+    async def _send_async(self, call: Call[T]) -> T:
+        try:
+            return await self._async_transport.send_within(QUICK_SECONDS, call)
+        except InvalidInput as refusal:
+            return await self._async_transport.send_within(QUICK_SECONDS, call.for_older_service(refusal))
 
     @contextmanager
     def _failing_open(self) -> Iterator[None]:

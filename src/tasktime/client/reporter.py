@@ -82,8 +82,12 @@ class Reporter:
                     raise
 
     def _send(self, batch: list[Sample]) -> None:
+        call = report_call(batch)
         try:
-            self._transport.send(report_call(batch))
+            try:
+                self._transport.send(call)
+            except InvalidInput as refusal:
+                self._transport.send(call.for_older_service(refusal))
         except (InvalidInput, PermissionError, LookupError) as error:
             if len(batch) > 1 and isinstance(error, InvalidInput):  # one bad sample must not cost the others
                 self._send(batch[: len(batch) // 2])

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import asdict, replace
 
+from tasktime.client.silence import Silence, limits_of
 from tasktime.domain.answers import Deadline
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Model, as_executed, checked_gpu
 from tasktime.domain.question import Question
-from tasktime.domain.sample import Outcome, Sample
+from tasktime.domain.sample import LimitPassed, Outcome, Sample
 from tasktime.domain.workload import with_output
-from tasktime.fleet.traffic import Traffic
+from tasktime.fleet.traffic import Pulse, Traffic
 
 _traffic = Traffic()
 """Every client and callback of this process counts its calls here."""
@@ -61,6 +62,27 @@ class TimedRun:
     conditions: Conditions = UNKNOWN
     """Those that the deadline was asked for."""
 
+    def __post_init__(self) -> None:
+        self._stream: Stopwatch | None = None  # no field, since a run's fields are sent between processes
+
+    def progress(self) -> None:
+        """With `stream=True`, note that real output has arrived: text, reasoning or a piece of a tool call."""
+        if self._stream:
+            self._stream.progress()
+
+    @property
+    def read_timeout_seconds(self) -> float:
+        """For a stream: one limit on every silence, which is what `timeout=` is to httpx and the OpenAI SDK.
+
+        It cannot move with the server's queue, so a request that may have to wait gets the whole task's deadline.
+        """
+        deadline = self.deadline
+        if deadline is None or deadline.first_token_timeout_seconds is None:
+            return self.timeout_seconds
+        silence = max(deadline.first_token_timeout_seconds, deadline.stall_timeout_seconds or 0.0)
+        is_alone = self.conditions.in_flight == 0 and not (self._stream and self._stream.has_met_others)
+        return silence if is_alone else max(silence, self.timeout_seconds)
+
 
 class Stopwatch:
     """Counts a call as load on `server` from now until `stop`. With no server, its conditions are only those stated."""
@@ -76,6 +98,7 @@ class Stopwatch:
         self.run = TimedRun(math.inf, None)
         self._timeout_seconds: float | None = None
         self._estimated_seconds: float | None = None
+        self.silence: Silence | None = None
 
     @property
     def question(self) -> Question:
@@ -86,11 +109,32 @@ class Stopwatch:
     def seconds(self) -> float:
         return (self._ended or time.monotonic()) - self._began
 
+    @property
+    def has_met_others(self) -> bool:
+        return bool(self._counted and self._traffic.so_far(self._counted, at=time.monotonic()).mean_in_flight)
+
     def told(self, run: TimedRun) -> None:
         """Note what the call was told, for live scores. Its time counts from here: the asking was no part of it."""
         self.run, self._timeout_seconds = run, run.timeout_seconds
         self._estimated_seconds = run.deadline.predicted_seconds if run.deadline else None
         self.restart()
+
+    def follow_stream(self, max_timeout_seconds: float) -> None:
+        """After `told`: the call is a stream, and its run tells of each output."""
+        limits = limits_of(self.run.deadline, self.run.timeout_seconds, max_timeout_seconds)
+        self.silence = Silence(self._counted.worker if self._counted else None, self._began, limits)
+        self.run._stream = self
+
+    def progress(self) -> None:
+        if self.silence and self._ended is None:
+            self.silence.progress(now := time.monotonic())
+            if self._counted:
+                self._traffic.progress(self._counted, at=now)
+
+    def seconds_left(self, silence: Silence) -> float:
+        """Until the stream is overdue, as things stand."""
+        behind_others = self._traffic.due(self._counted, silence.limits) if self._counted else 0.0
+        return max(silence.due(), behind_others) - time.monotonic()
 
     def extend(self, later: TimedRun) -> None:
         """Take a later deadline. The estimate that is scored stays the one given beforehand."""
@@ -107,23 +151,28 @@ class Stopwatch:
         if self._counted:
             self._seen = self._traffic.so_far(self._counted, at=time.monotonic())
 
-    def stop(self, after_seconds: float | None = None) -> None:
+    def stop(self, after_seconds: float | None = None, *, timed_out: bool = False) -> None:
         """Only the first stop counts. `after_seconds` is the call's length, where that is known better elsewhere."""
         if self._ended is None:
             now = time.monotonic()
             self._ended = now if after_seconds is None else self._began + after_seconds
             if self._counted:
-                self._seen = self._traffic.finish(self._counted, at=min(self._ended, now))
+                self._seen = self._traffic.finish(self._counted, at=min(self._ended, now), timed_out=timed_out)
 
     def sample(self, *, timed_out: bool, source: str | None = None) -> Sample:
         """Raises `InvalidInput` if what was set on the run is incomplete or impossible."""
-        self.stop()
+        self.stop(timed_out=timed_out)
         asked, run = self.question, self.run
         workload, conditions = asked.workload, asked.conditions
         if not timed_out and run.completion_tokens is not None:
             workload = with_output(workload, run.completion_tokens)
         if run.cached_tokens is not None:
             conditions = replace(conditions, cached_tokens=run.cached_tokens)
+        pulse = Pulse()
+        passed: LimitPassed = "whole_task"
+        if self.silence:
+            pulse, passed = self.silence.pulse, self.silence.limit_passed(self.seconds)
+            conditions = replace(conditions, queued_seconds=self._queued_seconds(self.silence))
         return Sample(
             model=as_executed(asked.model, run.execution_dtype),
             workload=workload,
@@ -134,6 +183,9 @@ class Stopwatch:
                 wait_seconds=run.wait_seconds,
                 estimated_seconds=self._estimated_seconds,
                 timeout_seconds=self._timeout_seconds,
+                first_token_seconds=pulse.first_seconds,
+                longest_gap_seconds=pulse.longest_gap_seconds,
+                limit_passed=passed if timed_out else None,
             ),
             timed_out=timed_out,
             conditions=conditions,
@@ -142,6 +194,12 @@ class Stopwatch:
             sample_id=uuid.uuid4().hex,
             source=source,
         )
+
+    def _queued_seconds(self, silence: Silence) -> float | None:
+        """`Traffic` counts from before the deadline was asked for, and a sample from after it."""
+        asking = self._began - self._counted.mark.started_at if self._counted else 0.0
+        seen = max((self._seen.queued_seconds or 0.0) - asking, silence.queued_seconds)
+        return self._stated.conditions.queued_seconds or seen or None
 
 
 def combined(stated: Conditions, seen: Conditions) -> Conditions:

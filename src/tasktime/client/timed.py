@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 
 from tasktime.client.fail_open import REST_SECONDS, FailOpenClient
+from tasktime.client.silence import Silence
 from tasktime.client.stopwatch import Stopwatch, TimedRun, is_timeout
 from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.errors import InvalidInput
@@ -13,6 +14,10 @@ from tasktime.domain.identity import Gpu, Model, checked_model
 from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import Workload
+
+_CATCH_UP_SECONDS = 0.1
+"""After an event loop was held up, output that arrived meanwhile gets this long to be read."""
+_UNKNOWN = "The service did not say what is usual"
 
 logger = logging.getLogger("tasktime.client")
 
@@ -25,6 +30,7 @@ def timed_block(
     gpu: Gpu,
     worker: str | None,
     conditions: Conditions | None,
+    stream: bool,
 ) -> Iterator[TimedRun]:
     stopwatch = _started(model, workload, gpu, worker, conditions)
     if stopwatch is None:
@@ -33,6 +39,8 @@ def timed_block(
     try:
         run = service.grant(stopwatch.question)
         stopwatch.told(run)
+        if stream:
+            stopwatch.follow_stream(service.max_timeout_seconds)
         try:
             yield run
         except BaseException as error:
@@ -54,6 +62,7 @@ async def timed_async_block(
     worker: str | None,
     conditions: Conditions | None,
     enforce: bool,
+    stream: bool,
 ) -> AsyncIterator[TimedRun]:
     stopwatch = _started(model, workload, gpu, worker, conditions)
     if stopwatch is None:
@@ -63,8 +72,10 @@ async def timed_async_block(
     try:
         run = await service.grant_async(stopwatch.question)
         stopwatch.told(run)
+        if stream:
+            stopwatch.follow_stream(service.max_timeout_seconds)
         try:
-            async with _moving_deadline(service, stopwatch, run) if enforce else nullcontext():
+            async with _enforced(service, stopwatch) if enforce else nullcontext():
                 yield run
         except BaseException as error:
             if is_timeout(error) and (sample := _sample_of(stopwatch, timed_out=True)):
@@ -86,26 +97,51 @@ def _sample_of(stopwatch: Stopwatch, *, timed_out: bool) -> Sample | None:
 
 
 @asynccontextmanager
-async def _moving_deadline(service: FailOpenClient, stopwatch: Stopwatch, run: TimedRun) -> AsyncIterator[None]:
-    """Cancel the block once its time is up and the load that it has met earns it no more."""
+async def _enforced(service: FailOpenClient, stopwatch: Stopwatch) -> AsyncIterator[None]:
+    """Cancel the block once it is overdue, and say why."""
 
-    async def watch(limit: asyncio.Timeout) -> None:
-        while (left := run.timeout_seconds - stopwatch.seconds) > 0:
-            await asyncio.sleep(left)
-            stopwatch.catch_up()
-            fresh = await service.grant_async(stopwatch.question)
-            if fresh.deadline is None:  # the fallback may be hours, and the service may be back in seconds
-                fresh.timeout_seconds = min(fresh.timeout_seconds, stopwatch.seconds + REST_SECONDS)
-            if fresh.timeout_seconds > run.timeout_seconds:
-                stopwatch.extend(fresh)
+    async def watch() -> str:
+        silence = stopwatch.silence
+        reason = await (_until_silent(stopwatch, silence) if silence else _until_late(service, stopwatch))
         limit.reschedule(asyncio.get_running_loop().time())
+        return reason
 
-    async with asyncio.timeout(None) as limit:
-        watcher = asyncio.create_task(watch(limit))
-        try:
-            yield
-        finally:
-            watcher.cancel()
+    try:
+        async with asyncio.timeout(None) as limit:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+    except TimeoutError as error:
+        if limit.expired():
+            deadline = stopwatch.run.deadline
+            usual = f"Such a call usually takes {deadline.predicted_seconds:.1f} s in all" if deadline else _UNKNOWN
+            error.args = (f"{watcher.result()}. {usual}.",)
+        raise
+
+
+async def _until_late(service: FailOpenClient, stopwatch: Stopwatch) -> str:
+    """Until the time is up and the load that the call has met earns it no more."""
+    run = stopwatch.run
+    while (left := run.timeout_seconds - stopwatch.seconds) > 0:
+        await asyncio.sleep(left)
+        stopwatch.catch_up()
+        fresh = await service.grant_async(stopwatch.question)
+        if fresh.deadline is None:  # the fallback may be hours, and the service may be back in seconds
+            fresh.timeout_seconds = min(fresh.timeout_seconds, stopwatch.seconds + REST_SECONDS)
+        if fresh.timeout_seconds > run.timeout_seconds:
+            stopwatch.extend(fresh)
+    return f"The call outlasted its deadline of {run.timeout_seconds:.0f} s"
+
+
+async def _until_silent(stopwatch: Stopwatch, silence: Silence) -> str:
+    """No output wakes this. A first one may bring the end nearer, but never to within the limit on a stall."""
+    while (left := stopwatch.seconds_left(silence)) > 0:
+        await asyncio.sleep(min(left, silence.limits.stall_timeout_seconds or left))
+        if stopwatch.seconds_left(silence) <= 0:
+            await asyncio.sleep(_CATCH_UP_SECONDS)
+    return silence.reason(stopwatch.seconds)
 
 
 def _started(
