@@ -16,7 +16,7 @@ import pytest
 from tasktime import Gpu, LlmWorkload, Model
 from tasktime.client import Client, stopwatch
 from tests.client.batching_server import CACHED_TOKENS, BatchingServer
-from tests.client.gateway import Gateway
+from tests.client.gateway import Gateway, silences, teach_early_stops
 from tests.client.litellm_proxy import Proxy, deployment
 from tests.support.environment import eventually, free_port, missing
 from tests.support.server import Server
@@ -197,6 +197,94 @@ class TestTheSdk:
         counted = [sum(c["in_flight"] for c in body["candidates"]) for body in gateway.bodies("/v2/rankings")]
         assert counted[:4] == [0, 0, 1, 2] and counted[-1] == 0
         assert min(len(one.asked), len(two.asked)) >= 2
+
+
+class TestStreams:
+    """The whole task's deadline is an hour, so only a limit on silence can end these."""
+
+    @pytest.fixture
+    def gateway(self, server):
+        with closing(Gateway(server.url)) as running:
+            running.limits = {"timeout_seconds": 3600} | silences(DEADLINE)
+            yield running
+
+    @pytest.fixture
+    def box(self):
+        with closing(BatchingServer(0.002)) as running:
+            yield running
+
+    @pytest.fixture
+    def call(self, litellm, gateway, box):
+        """A program's first stream loads much of LiteLLM, which may outlast a limit."""
+        call = {"model": "openai/first", "api_base": box.url, "api_key": "x", "messages": HELLO, "max_tokens": 8}
+        asyncio.run(self.read(litellm.acompletion(**call, stream=True)))
+        box.asked.clear()
+        install(litellm, gateway.url, set_timeouts=True)
+        return call | {"model": "openai/streamed", "stream": True}
+
+    @staticmethod
+    async def read(opening, gateway=None, samples=0):
+        """LiteLLM logs from the event loop, so that must outlive the call."""
+        try:
+            async with asyncio.timeout(120) as limit:
+                return [chunk async for chunk in await opening]
+        finally:
+            assert not limit.expired()
+            if gateway:
+                await asyncio.to_thread(gateway.samples, samples)
+
+    @pytest.mark.parametrize("hang", ["hung", "mute"], ids=["before the headers", "after them"])
+    def test_a_hang_before_the_first_token_leads_to_the_fallback(self, litellm, call, box, gateway, hang):
+        models = [deployment(name, f"openai/{name}", box, stream_timeout=3600) for name in (hang, "spare")]
+        router = litellm.Router(model_list=models, fallbacks=[{hang: ["spare"]}], num_retries=0)
+        chunks = asyncio.run(self.read(router.acompletion(hang, HELLO, max_tokens=8, stream=True), gateway, 2))
+        assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "la " * 8
+        assert box.asked == [hang, "spare"]
+        (hung,), (spare,) = gateway.samples(1, status="timeout"), gateway.samples(1, status="success")
+        assert (hung["model"], hung["outcome.limit_passed"]) == (hang, "first_token")
+        assert 0 < spare["outcome.first_token_seconds"] < spare["duration_seconds"]
+
+    @pytest.mark.parametrize("hang", ["hung", "mute"])
+    def test_or_to_a_retry(self, litellm, call, box, gateway, hang):
+        router = litellm.Router(model_list=[deployment("only", f"openai/{hang}", box)], num_retries=1)
+        with pytest.raises(Exception, match=r"(?i)time"):
+            asyncio.run(self.read(router.acompletion("only", HELLO, max_tokens=8, stream=True), gateway, 2))
+        assert box.asked == [hang] * 2
+        gateway.samples(2, status="timeout", **{"outcome.limit_passed": "first_token"})
+
+    def test_a_stall_is_told_from_a_hang(self, litellm, call, gateway):
+        with pytest.raises(Exception, match=r"(?i)time"):
+            asyncio.run(self.read(litellm.acompletion(**call | {"model": "openai/stalled"}), gateway, 1))
+        (sample,) = gateway.samples(1, **{"outcome.limit_passed": "stall"})
+        assert 0 < sample["outcome.first_token_seconds"] < sample["duration_seconds"]
+
+    @pytest.mark.parametrize("own", ["timeout", "stream_timeout", "request_timeout", "litellm.request_timeout"])
+    def test_an_operators_shorter_limit_wins(self, litellm, call, gateway, own, monkeypatch):
+        gateway.limits |= silences(3600)
+        monkeypatch.setattr(own, 0.5) if "." in own else call.update({own: 0.5})
+        with pytest.raises(litellm.Timeout):
+            asyncio.run(self.read(litellm.acompletion(**call | {"model": "openai/hung"})))
+
+    def test_a_stream_that_may_have_to_wait_gets_the_whole_deadline(self, litellm, call, box, gateway):
+        (callback,) = litellm.callbacks
+        assert callback.timeout_for(**call) == DEADLINE
+        with Client(gateway.url) as client, client.timed(Model("m"), LlmWorkload(), gpu=GPU, worker=address(box)):
+            assert callback.timeout_for(**call) == 3600
+
+    @pytest.mark.parametrize("is_old", [False, True])
+    def test_tools_are_stated_to_a_service_that_knows_of_them(self, litellm, call, gateway, is_old):
+        gateway.is_old = is_old
+        tools = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
+        asyncio.run(self.read(litellm.acompletion(**call, tools=tools), gateway, 1))
+        (sample,) = gateway.samples(1, status="success", timeout_seconds=3600)
+        assert gateway.bodies("/v2/deadlines")[0]["has_tools"] and sample.get("has_tools", False) != is_old
+
+    def test_a_large_budget_is_scored_against_the_time_that_was_expected(self, litellm, call, gateway, server):
+        whole_budget = teach_early_stops(server, "early", GPU)
+        early = call | {"model": "openai/early", "max_tokens": 4096, "seed": 20}
+        asyncio.run(self.read(litellm.acompletion(**early), gateway, 1))
+        (sample,) = gateway.samples(1, max_new_tokens=4096, completion_tokens=20)
+        assert sample["estimated_seconds"] < whole_budget / 20
 
 
 @pytest.mark.slow

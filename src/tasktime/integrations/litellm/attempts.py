@@ -27,6 +27,7 @@ class CallAttempt:
     call_type: str
     timeout_seconds: float | None
     """The one in force, whether ours or the caller's."""
+    is_stream: bool
     task: "asyncio.Task[Any] | None" = None
     logging_object: "weakref.ref[Any] | None" = None
 

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import weakref
+from contextlib import suppress
 from typing import Any
 
 from litellm.integrations.custom_logger import CustomLogger
@@ -11,14 +12,22 @@ from msgspec.structs import replace
 from tasktime import config
 from tasktime.client.address import Address
 from tasktime.client.fail_open import FailOpenClient, deadline_call
-from tasktime.client.stopwatch import Stopwatch, TimedRun, preview
+from tasktime.client.stopwatch import Stopwatch, TimedRun, combined, preview
 from tasktime.codec.flat import gpu_fields
-from tasktime.domain.answers import Deadline
 from tasktime.domain.identity import Gpu
 from tasktime.domain.question import Question
 from tasktime.integrations.litellm.attempts import Attempts, CallAttempt, Details
 from tasktime.integrations.litellm.reporting import SOURCE, Reporting
-from tasktime.integrations.litellm.requests import Arguments, Server, Servers, model_of, own_timeout, workload_of
+from tasktime.integrations.litellm.requests import (
+    Arguments,
+    Server,
+    Servers,
+    conditions_of,
+    model_of,
+    own_read_timeout,
+    own_timeout,
+    workload_of,
+)
 from tasktime.integrations.litellm.routing import Routing
 from tasktime.integrations.warning_log import WarningLog
 from tasktime.settings import Settings, task_types_of
@@ -36,8 +45,9 @@ class TasktimeCallback(CustomLogger):
         litellm.callbacks = [TasktimeCallback(gpu=Gpu("RTX 4090", vram=24))]
 
     `gpu` and `worker` stand behind every server that the `endpoints` setting does not list. With `set_timeouts`, a
-    call gets our deadline as its timeout unless its own is shorter. With `route`, it goes to the deployment that
-    will finish it first. Both act on asynchronous calls, as all through the proxy are.
+    call gets our deadline as its timeout unless its own is shorter, and a stream gets a limit on its silences. With
+    `route`, it goes to the deployment that will finish it first. Both act on asynchronous calls, as all through the
+    proxy are.
     """
 
     def __init__(
@@ -68,6 +78,7 @@ class TasktimeCallback(CustomLogger):
 
         It is the call's own where the service does not answer within a second, or the GPU is unknown. A call
         with no `max_tokens` gets time for the longest likely output, or `max_timeout_seconds` until that is known.
+        With `stream=True` it is a limit on each silence.
         """
         timeout: float | None = call.get("timeout")
         with self._warnings.catching("No timeout was set"):
@@ -75,9 +86,15 @@ class TasktimeCallback(CustomLogger):
                 self._attempts.sweep()
                 question = _question(call, server)
                 if server.name:
-                    question = replace(question, conditions=preview(server.name, question.model))
+                    question = replace(
+                        question, conditions=combined(question.conditions, preview(server.name, question.model))
+                    )
                 if deadline := self._service.ask(deadline_call(question)):
-                    timeout = _shorter(call, deadline)
+                    run = TimedRun(deadline.timeout_seconds, deadline, conditions=question.conditions)
+                    if call.get("stream"):
+                        timeout = _shorter(own_read_timeout(call), run.read_timeout_seconds)
+                    else:
+                        timeout = _shorter(timeout, run.timeout_seconds)
         return timeout
 
     def close(self) -> None:
@@ -154,7 +171,7 @@ class TasktimeCallback(CustomLogger):
         if server is None:
             return None
         stopwatch = Stopwatch(_question(arguments, server), server.name)
-        attempt = CallAttempt(stopwatch, server, call_type, own_timeout(arguments))
+        attempt = CallAttempt(stopwatch, server, call_type, own_timeout(arguments), bool(arguments.get("stream")))
         self._attempts.add(details, attempt)
         return attempt
 
@@ -163,12 +180,17 @@ class TasktimeCallback(CustomLogger):
         if deadline is None:
             attempt.stopwatch.restart()
             return None
-        attempt.stopwatch.told(TimedRun(deadline.timeout_seconds, deadline))
-        timeout = _shorter(arguments, deadline)
+        run = TimedRun(deadline.timeout_seconds, deadline, conditions=attempt.stopwatch.question.conditions)
+        attempt.stopwatch.told(run)
+        timeout = _shorter(arguments.get("timeout"), run.timeout_seconds)
         attempt.timeout_seconds = own_timeout({"timeout": timeout})
         # OpenAI's SDK would try twice more, unseen, and hold the caller for three deadlines.
         retries = arguments.get("max_retries") or 0
-        return arguments | {"timeout": timeout, "max_retries": retries}
+        limits = {"timeout": timeout, "max_retries": retries}
+        if attempt.is_stream:  # LiteLLM keeps to `timeout` where it makes a stream from a whole answer
+            attempt.stopwatch.follow_stream(self._service.max_timeout_seconds)
+            limits["stream_timeout"] = _shorter(own_read_timeout(arguments), run.read_timeout_seconds)
+        return arguments | limits
 
 
 def _details(arguments: Arguments) -> Details:
@@ -176,12 +198,12 @@ def _details(arguments: Arguments) -> Details:
 
 
 def _question(arguments: Arguments, server: Server) -> Question:
-    return Question(model_of(arguments["model"]), workload_of(arguments), server.gpu, None, server.worker)
+    model, workload = model_of(arguments["model"]), workload_of(arguments)
+    return Question(model, workload, server.gpu, None, server.worker, conditions_of(arguments))
 
 
-def _shorter(arguments: Arguments, deadline: Deadline) -> Any:
+def _shorter(own: Any, seconds: float) -> Any:
     """A timeout that is no number, such as an `httpx.Timeout`, stands."""
-    own = arguments.get("timeout")
-    if not isinstance(own, int | float | None):
-        return own
-    return min(deadline.timeout_seconds, own or deadline.timeout_seconds)
+    with suppress(TypeError, ValueError):
+        return min(seconds, float(own or seconds))
+    return own

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tasktime.client.reporter import Reporter
 from tasktime.client.stopwatch import is_timeout
-from tasktime.domain.sample import Sample
+from tasktime.domain.sample import ROUNDING_SECONDS, Sample
 from tasktime.domain.workload import output_of
 from tasktime.integrations.litellm.attempts import Attempts, CallAttempt, Details, caller_left
 from tasktime.integrations.litellm.routing import Routing
@@ -32,14 +32,14 @@ class Reporting:
     def attempt_failed(self, details: Details, error: BaseException) -> None:
         with self._warnings.catching(_NOT_REPORTED):
             if attempt := self._attempts.pop(details):
-                self._failed(attempt, error, streamed=False)
+                self._failed(attempt, error, None)
 
     def logged(self, details: Details, end_time: datetime, error: BaseException | None) -> None:
         with self._warnings.catching(_NOT_REPORTED):
             if attempt := self._attempts.get(details):
                 seconds = attempt.stopwatch.seconds_until(end_time.timestamp())
                 if seconds > 0 and self._attempts.pop(details):  # else this is late news of an earlier attempt
-                    attempt.stopwatch.stop(seconds)
+                    attempt.stopwatch.stop(seconds, timed_out=_timed_out(error))
                     self._ended(attempt, details, error)
             elif not self._attempts.has_followed(details) and (sample := self._read(details)):
                 self._reporter.add(sample)
@@ -48,24 +48,24 @@ class Reporting:
         if caller_left(details):  # LiteLLM logs it as a success, and guesses its tokens
             return
         if error:
-            self._failed(attempt, error, streamed=bool(details.get("stream")))
+            self._failed(attempt, error, details)
         elif read := self._read(details):
-            self._succeeded(attempt, read)
+            self._succeeded(attempt, read, details)
 
-    def _succeeded(self, attempt: CallAttempt, read: Sample) -> None:
+    def _succeeded(self, attempt: CallAttempt, read: Sample, details: Details) -> None:
         """The log knows the tokens, and the stopwatch knows the time and the load."""
         run = attempt.stopwatch.run
         run.completion_tokens, run.cached_tokens = output_of(read.workload)[0], read.conditions.cached_tokens
-        sample = attempt.stopwatch.sample(timed_out=False, source=SOURCE)
+        sample = _sample(attempt, details, timed_out=False)
         self._reporter.add(replace(sample, workload=read.workload, sample_id=read.sample_id or sample.sample_id))
 
-    def _failed(self, attempt: CallAttempt, error: BaseException, *, streamed: bool) -> None:
-        attempt.stopwatch.stop()
+    def _failed(self, attempt: CallAttempt, error: BaseException, logged: Details | None) -> None:
+        attempt.stopwatch.stop(timed_out=_timed_out(error))
         if attempt.server.worker and getattr(error, "status_code", None) not in _BAD_REQUESTS:
             self._routing.note_failure(attempt.server.worker)
-        if is_timeout(error) or is_timeout(getattr(error, "original_exception", None) or error):
-            sample = attempt.stopwatch.sample(timed_out=True, source=SOURCE)
-            if attempt.timeout_seconds and not streamed:  # any longer was spent on retries inside an SDK
+        if _timed_out(error):
+            sample = _sample(attempt, logged or {}, timed_out=True)
+            if attempt.timeout_seconds and not (logged and attempt.is_stream):  # any longer went on an SDK's retries
                 sample = replace(sample, duration_seconds=min(sample.duration_seconds, attempt.timeout_seconds))
             self._reporter.add(sample)
 
@@ -77,3 +77,20 @@ class Reporting:
             if result.bad:
                 self._warnings.warn(f"{_NOT_REPORTED}: {result.reason}")
         return None
+
+
+def _timed_out(error: BaseException | None) -> bool:
+    return error is not None and (is_timeout(error) or is_timeout(getattr(error, "original_exception", None) or error))
+
+
+def _sample(attempt: CallAttempt, details: Details, *, timed_out: bool) -> Sample:
+    """No hook tells of a stream's chunks, but LiteLLM notes when the first one came."""
+    sample = attempt.stopwatch.sample(timed_out=timed_out, source=SOURCE)
+    if not attempt.is_stream:
+        return sample
+    noted = details.get("completion_start_time")
+    seconds = attempt.stopwatch.seconds_until(noted.timestamp()) if isinstance(noted, datetime) else 0.0
+    began = 0 < seconds < sample.duration_seconds - ROUNDING_SECONDS  # else it is an earlier attempt's, or the end
+    passed = ("stall" if began else "first_token") if timed_out else None
+    outcome = replace(sample.outcome, first_token_seconds=seconds if began else None, limit_passed=passed)
+    return replace(sample, outcome=outcome)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from litellm import provider_list
+import litellm
 
 from tasktime.codec.flat import read_gpu
+from tasktime.domain.conditions import UNKNOWN, Conditions
 from tasktime.domain.identity import Gpu, Model
 from tasktime.domain.workload import LlmWorkload
 from tasktime.sources.defaults import Defaults
@@ -26,12 +27,22 @@ _IMAGE_TYPES = ("image", "image_url", "input_image")
 def model_of(name: str) -> Model:
     """A model is named without its provider's prefix."""
     provider, _, rest = name.partition("/")
-    return Model(rest if rest and provider in provider_list else name)
+    return Model(rest if rest and provider in litellm.provider_list else name)
 
 
 def workload_of(arguments: Arguments) -> LlmWorkload:
     tokens = _tokens([arguments.get(name) for name in _INPUTS])
     return LlmWorkload(input_tokens=round(tokens), max_new_tokens=output_budget(dict(arguments)))
+
+
+def conditions_of(arguments: Arguments) -> Conditions:
+    return Conditions(has_tools=True) if arguments.get("tools") or arguments.get("functions") else UNKNOWN
+
+
+def own_read_timeout(arguments: Arguments) -> Any:
+    """The limit that LiteLLM would put on each silence of a stream."""
+    stated = (arguments.get(name) for name in ("stream_timeout", "timeout", "request_timeout"))
+    return next(filter(None, stated), None) or litellm.request_timeout  # type: ignore[attr-defined]
 
 
 def own_timeout(arguments: Arguments) -> float | None:
