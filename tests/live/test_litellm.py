@@ -8,7 +8,7 @@ import io
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from types import SimpleNamespace
 
 import pytest
@@ -251,6 +251,17 @@ class TestStreams:
             asyncio.run(self.read(router.acompletion("only", HELLO, max_tokens=8, stream=True), gateway, 2))
         assert box.asked == [hang] * 2
         gateway.samples(2, status="timeout", **{"outcome.limit_passed": "first_token"})
+
+    @pytest.mark.parametrize("route", ["completions", "responses", "messages"])
+    def test_the_other_routes_get_the_limit_too(self, litellm, call, gateway, route):
+        functions = {"completions": litellm.atext_completion, "responses": litellm.aresponses}
+        function = functions.get(route, litellm.anthropic.messages.acreate)
+        streams = {"litellm_provider": "openai", "mode": "chat", "supports_native_streaming": True}
+        litellm.register_model({"openai/mute": streams})  # else LiteLLM asks for a whole response
+        where = {"model": "openai/mute", "api_base": call["api_base"], "api_key": "x", "stream": True}
+        with suppress(Exception):  # some routes raise, and some send an error event
+            asyncio.run(self.read(function(**where, **ROUTES[route](8)), gateway, 1))
+        assert gateway.samples(1, status="timeout")[0]["outcome.limit_passed"] in ("first_token", "stall")
 
     def test_a_stall_is_told_from_a_hang(self, litellm, call, gateway):
         with pytest.raises(Exception, match=r"(?i)time"):

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from tasktime.client.reporter import Reporter
 from tasktime.client.stopwatch import is_timeout
-from tasktime.domain.sample import ROUNDING_SECONDS, Sample
+from tasktime.domain.answers import Deadline
+from tasktime.domain.sample import ROUNDING_SECONDS, LimitPassed, Sample
 from tasktime.domain.workload import output_of
 from tasktime.integrations.litellm.attempts import Attempts, CallAttempt, Details, caller_left
 from tasktime.integrations.litellm.routing import Routing
@@ -91,6 +92,15 @@ def _sample(attempt: CallAttempt, details: Details, *, timed_out: bool) -> Sampl
     noted = details.get("completion_start_time")
     seconds = attempt.stopwatch.seconds_until(noted.timestamp()) if isinstance(noted, datetime) else 0.0
     began = 0 < seconds < sample.duration_seconds - ROUNDING_SECONDS  # else it is an earlier attempt's, or the end
-    passed = ("stall" if began else "first_token") if timed_out else None
+    passed = _limit_passed(attempt.stopwatch.run.deadline, sample.duration_seconds, began) if timed_out else None
     outcome = replace(sample.outcome, first_token_seconds=seconds if began else None, limit_passed=passed)
     return replace(sample, outcome=outcome)
+
+
+def _limit_passed(deadline: Deadline | None, seconds: float, began: bool) -> LimitPassed:
+    """A stream that may be queued, or that LiteLLM makes from a whole answer, is ended by the whole task's deadline."""
+    if began:
+        return "stall"
+    if deadline and (deadline.first_token_timeout_seconds or 0) < deadline.timeout_seconds <= seconds:
+        return "whole_task"
+    return "first_token"
