@@ -309,7 +309,7 @@ class TestTheProxy:
             box, fast, slow = (stack.enter_context(closing(BatchingServer(s))) for s in (0.002, 0.004, 0.012))
             streams = stack.enter_context(closing(BatchingServer(0.01)))
             dead = SimpleNamespace(url=f"http://127.0.0.1:{free_port()}/v1")
-            plain = ["whole", "long", "waited", "hung", "hung-first", "hung-second", "third"]
+            plain = ["whole", "long", "waited", "hung", "hung-first", "hung-second", "third", "mute", "spare"]
             pairs = ["pair", *(f"lone-{number}" for number in range(len(ROUTES)))]
             deployments = [
                 *(deployment(name, f"openai/{name}", box) for name in plain),
@@ -323,7 +323,7 @@ class TestTheProxy:
             ]
             for model in pairs:
                 teach(service, model, fast, slow)
-            fallbacks = [{"hung-first": ["hung-second", "third"]}]
+            fallbacks = [{"hung-first": ["hung-second", "third"]}, {"mute": ["spare"]}]
             proxy = Proxy(tmp_path_factory.mktemp("proxy"), gateway.url, deployments, fallbacks=fallbacks)
             stack.callback(proxy.close)
 
@@ -362,6 +362,11 @@ class TestTheProxy:
         assert rig.post("chat/completions", "hung-first").status_code == 200
         for model, status in [("hung-first", "timeout"), ("hung-second", "timeout"), ("third", "success")]:
             rig.gateway.samples(1, model=model, status=status)
+
+    def test_a_stream_that_hangs_before_its_first_token_leads_to_the_fallback(self, rig, monkeypatch):
+        monkeypatch.setattr(rig.gateway, "limits", {"timeout_seconds": 3600})
+        assert rig.post("chat/completions", "mute", stream=True).text.count("la ") == 16
+        rig.gateway.samples(1, model="mute", **{"outcome.limit_passed": "first_token"})
 
     def test_a_stream_that_its_caller_leaves_teaches_nothing_and_stops_counting(self, rig):
         for route, body in ROUTES.items():

@@ -34,6 +34,7 @@ from tasktime.settings import Settings, task_types_of
 from tasktime.sources.defaults import Defaults
 
 _ASYNC_CALLS = ("acompletion", "atext_completion", "aresponses", "anthropic_messages")
+_REALLY_STREAMED = ("acompletion", "atext_completion")
 _SYNC_CALLS = ("completion", "text_completion", "responses")
 _VARIABLES = ("TASKTIME_CONFIG", "TASKTIME_ENDPOINTS", "TASKTIME_TOKEN", "TASKTIME_URL")
 """The others are the service's, and a mistake in one must not stop the proxy."""
@@ -182,14 +183,16 @@ class TasktimeCallback(CustomLogger):
             return None
         run = TimedRun(deadline.timeout_seconds, deadline, conditions=attempt.stopwatch.question.conditions)
         attempt.stopwatch.told(run)
-        timeout = _shorter(arguments.get("timeout"), run.timeout_seconds)
-        attempt.timeout_seconds = own_timeout({"timeout": timeout})
         # OpenAI's SDK would try twice more, unseen, and hold the caller for three deadlines.
-        retries = arguments.get("max_retries") or 0
-        limits = {"timeout": timeout, "max_retries": retries}
-        if attempt.is_stream:  # LiteLLM keeps to `timeout` where it makes a stream from a whole answer
+        limits, seconds = {"max_retries": arguments.get("max_retries") or 0}, run.timeout_seconds
+        if attempt.is_stream:
             attempt.stopwatch.follow_stream(self._service.max_timeout_seconds)
             limits["stream_timeout"] = _shorter(own_read_timeout(arguments), run.read_timeout_seconds)
+            # LiteLLM 1.108 reads only `timeout` from here on. That also bounds a stream made from a whole answer.
+            if attempt.call_type in _REALLY_STREAMED and not arguments.get("fake_stream"):
+                seconds = limits["stream_timeout"]
+        limits["timeout"] = _shorter(arguments.get("timeout"), seconds)
+        attempt.timeout_seconds = own_timeout(limits)
         return arguments | limits
 
 
