@@ -203,7 +203,8 @@ class TestStreams:
     """The whole task's deadline is an hour, so only a limit on silence can end these."""
 
     @pytest.fixture
-    def gateway(self, server):
+    def gateway(self, server, monkeypatch):
+        monkeypatch.setattr("tasktime.client.fail_open.QUICK_SECONDS", 30)
         with closing(Gateway(server.url)) as running:
             running.limits = {"timeout_seconds": 3600} | silences(DEADLINE)
             yield running
