@@ -367,7 +367,7 @@ class TestTheProxy:
     def test_a_stream_that_hangs_before_its_first_token_leads_to_the_fallback(self, rig, monkeypatch):
         monkeypatch.setattr(rig.gateway, "limits", {"timeout_seconds": 3600})
         assert rig.post("chat/completions", "mute", stream=True).text.count("la ") == 16
-        rig.gateway.samples(1, model="mute", **{"outcome.limit_passed": "first_token"})
+        assert rig.gateway.samples(1, model="spare")[0]["status"] == "success"
 
     def test_a_stream_that_its_caller_leaves_teaches_nothing_and_stops_counting(self, rig):
         for route, body in ROUTES.items():

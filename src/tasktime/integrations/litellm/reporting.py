@@ -39,7 +39,8 @@ class Reporting:
         with self._warnings.catching(_NOT_REPORTED):
             if attempt := self._attempts.get(details):
                 seconds = attempt.stopwatch.seconds_until(end_time.timestamp())
-                if seconds > 0 and self._attempts.pop(details):  # else this is late news of an earlier attempt
+                soonest = min(attempt.timeout_seconds or 1.0, 1.0) / 2 if _timed_out(error) else 0.0
+                if seconds > soonest and self._attempts.pop(details):  # else it is late news of an earlier attempt
                     attempt.stopwatch.stop(seconds, timed_out=_timed_out(error))
                     self._ended(attempt, details, error)
             elif not self._attempts.has_followed(details) and (sample := self._read(details)):
