@@ -20,7 +20,8 @@ TASK_TYPES = task_types_of(Settings())
 def initial_terms(job):
     """Each term's seconds under the initial coefficients, which also scales the features."""
     definition = TASK_TYPES[job.workload.task_type]
-    amounts = definition.amounts(job.workload, output_length(job.workload, 256), job.conditions.model_switched)
+    values = definition.values(job.workload, output_length(job.workload, 256), job.conditions.model_switched)
+    amounts = definition.amounts(values)
     return [(term.initial or 1) * x for term, x in zip(definition.public, amounts, strict=False)]
 
 
