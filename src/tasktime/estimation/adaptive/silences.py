@@ -70,7 +70,7 @@ class Silence(Struct, array_like=True, gc=False):
         seen.tasks, seen.last_seen = seen.tasks + 1, self.tasks
         seen.log += (log - seen.log) * max(1 / seen.tasks, LONG_MEMORY)
         self.bands = {number: each for number, each in self.bands.items() if self.tasks - each.last_seen < levels.kept}
-        if self.window.add(log - math.log(self.scale(size)), levels.kept, times):
+        if self.window.add(log - math.log(self.scale(size)), levels.kept, times) and self.tasks > 1:
             self.longest = math.exp(self.window.read(np.array([levels.miss_rate]), levels.remembered).item())
 
     def learn_timeout(self, seconds: float, limit: float) -> None:
