@@ -65,7 +65,8 @@ def test_the_reference_lists_every_setting_with_its_default():
     listed = dict(
         re.findall(r"^\| `(\w+)` \| ([\w.-]+) \|", (ROOT / "docs" / "reference.md").read_text(), re.MULTILINE)
     )
-    defaults = {name: str(s.default or None).lower() for name, s in (config.SETTINGS | config.OPTIONS).items()}
+    settings = (config.SETTINGS | config.OPTIONS).items()
+    defaults = {name: str(s.default if s.default is False else s.default or None).lower() for name, s in settings}
     assert listed == defaults
 
 
