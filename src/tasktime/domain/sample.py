@@ -51,6 +51,10 @@ class Outcome(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_d
         if self.limit_passed is not None and self.limit_passed not in LIMITS:
             raise InvalidInput("limit_passed", f"must be one of {', '.join(LIMITS)}")
 
+    @property
+    def ended_by_silence(self) -> bool:
+        return self.limit_passed in ("first_token", "stall")
+
 
 NOTHING_MORE = Outcome()
 

@@ -230,7 +230,7 @@ class Engine:
             seconds, usual = self._policy.own_limit(record, job)
             # Tasks that time out together were all given their deadline before the first made it back off.
             timeout, shortest = math.ceil(clamped(seconds, self.settings)), clamped(usual, self.settings)
-        if sample.outcome.limit_passed in ("first_token", "stall"):
+        if sample.outcome.ended_by_silence:
             return duration
         if sample.timed_out:
             return duration if duration >= NEARLY * shortest else None

@@ -68,7 +68,7 @@ def learn(at_start: Forecast, sample: Sample, job: Job, judge: Judge) -> None:
         overrun = max(overrun, 1.0)  # its deadline was ours, though we would now give a longer one
     if not workers_fault and (record.silences or sample.outcome.first_token_seconds is not None):
         Stream(forecast).learn(sample, loaded)
-    if by_silence := sample.outcome.limit_passed in ("first_token", "stall"):
+    if sample.outcome.ended_by_silence:
         overrun = 0.0  # it says nothing of the whole task's deadline
     stands_for = _learn_miss(forecast, sample, base_deadline, overrun, workers_fault)
     if workers_fault and (record.samples or sample.timed_out):
@@ -76,7 +76,7 @@ def learn(at_start: Forecast, sample: Sample, job: Job, judge: Judge) -> None:
 
     if not (sample.timed_out or _learn_duration(forecast, task, stands_for, base_deadline)):
         return
-    may_have_hung = sample.timed_out and (overrun >= NEARLY or by_silence)
+    may_have_hung = sample.timed_out and (overrun >= NEARLY or sample.outcome.ended_by_silence)
     if record.fit:
         record.delays.count(job, loaded or (may_have_hung and _may_load_unannounced(job)), settings)
     if record.fit and not may_have_hung:  # a hung task stays for long, and meets loads that no honest one would

@@ -49,29 +49,29 @@ class AdaptivePolicy:
 
     def own_limit(self, record: AdaptiveRecord, job: Job) -> tuple[float, float]:
         forecast = self._forecast(record, job)
-        return forecast.lengthened(usual := forecast.base_deadline()), usual
+        return forecast.lengthened(base := forecast.base_deadline()), base
 
     def estimate(self, query: Query, job: Job) -> Estimate:
         """Where several records match, their plain mean."""
         forecasts, definition = self._forecasts(query, job), job.definition
-        alone, *causes = map(fmean, zip(*map(_causes, forecasts), strict=True))
+        alone, model_load, *causes, seconds = map(fmean, zip(*map(_causes, forecasts), strict=True))
         terms = terms_of(job, self.coefficients(query), alone)
-        terms["model_switch"] += causes[0]
+        terms["model_switch"] += model_load
         if not (terms["model_switch"] or definition.terms[definition.loads[0]].public):
             del terms["model_switch"]  # images and video name it only where there is a load
-        others = zip(("cache", "in_flight", "worker"), causes[1:-1], strict=True)
+        others = zip(("cache", "in_flight", "worker"), causes, strict=True)
         typical = fmean([forecast.typical_seconds for forecast in forecasts])
         distribution = self._distribution(forecasts, typical)
-        first_tokens = [seconds for each in forecasts if (seconds := Stream(each).first_token_seconds())]
+        first_tokens = [first for each in forecasts if (first := Stream(each).first_token_seconds())]
         assumed = [
             term.cause
             for index, term in enumerate(definition.linear)
             if all(forecast.record.is_assumed(index, definition) for forecast in forecasts)
         ]
         return Estimate(
-            seconds=causes[-1],
+            seconds=seconds,
             typical_seconds=typical,
-            terms=terms | {cause: seconds for cause, seconds in others if seconds},
+            terms=terms | {cause: added for cause, added in others if added},
             basis=self._basis(forecasts),
             low_seconds=distribution.quantile(LOW),
             high_seconds=distribution.quantile(HIGH),
@@ -106,7 +106,8 @@ class AdaptivePolicy:
         if not sample.timed_out:
             # A task that timed out is filed under the dtype that it asked for, which workers may never use.
             for unproven in self.catalog.unproven_beside(record):
-                unproven.missed = record.missed if unproven is record else {}
+                if unproven is not record:
+                    unproven.missed.clear()
         if record.model.name not in self._lengths:
             self._lengths[record.model.name] = Lengths()
         at_start = self._forecast(record, job.beforehand())
