@@ -6,7 +6,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from tasktime import Conditions, Estimator, LlmWorkload, Settings, Traffic
+from tasktime import Conditions, Estimator, LlmWorkload, Settings, Traffic, Workload
 from tasktime.domain.sample import Outcome, Sample
 from tests.estimation.world import GPU, MODEL, World, on_most_seeds, on_two_seeds, within
 
@@ -170,3 +170,8 @@ def test_a_heartbeats_first_rise_is_not_taken_for_an_exact_first_token(world):
         late = {"outcome": Outcome(first_token_seconds=5), "source": "tasks"}
         engine.learn(Sample(model=MODEL, workload=job, gpu=GPU, duration_seconds=job.completion_tokens / 50, **late))
     assert within(world.estimate(LlmWorkload(input_tokens=500, completion_tokens=4000)), 80, 0.1)
+
+
+def test_a_type_that_nothing_is_known_of_gets_the_maximum_for_its_silences_too():
+    deadline = Estimator().deadline(MODEL, Workload.of("speech", audio_seconds=30), gpu=GPU)
+    assert deadline.first_token_timeout_seconds == deadline.stall_timeout_seconds == deadline.timeout_seconds == 7200

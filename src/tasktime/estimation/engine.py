@@ -121,7 +121,7 @@ class Engine:
         with self._lock:
             seconds, predicted, basis, stream = self._policy.limit(question.query(), self._job(question))
         if not (basis.samples or definition.has_initial_coefficients):  # nothing says how long it may take
-            seconds = max(seconds, self.settings.max_timeout_seconds)
+            seconds, stream = max(seconds, self.settings.max_timeout_seconds), None
         timeout = math.ceil(clamped(seconds, self.settings))
         first_token, stall, trickle = stream or (timeout, timeout, timeout)
         return Deadline(
