@@ -166,6 +166,18 @@ def test_a_proxy_that_only_watches_reports_what_it_would_have_ended(stand_in, st
 
 
 @pytest.mark.slow
+def test_a_request_can_move_to_a_server_that_got_its_model_after_it_arrived(stand_in, start_proxy):
+    frozen, late = stand_in(), stand_in(["other"])
+    proxy, frozen.fault = start_proxy(frozen.url, late.url), "frozen"
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(proxy.chat)
+        eventually(lambda: frozen.received)
+        late.models = frozen.models
+        assert asking.result().headers["x-tasktime-worker"] == late.address
+    assert asking.result().is_success
+
+
+@pytest.mark.slow
 def test_requests_leave_a_frozen_server_before_any_limit_is_learned(stand_in, start_proxy):
     frozen, other = stand_in(), stand_in()
     proxy, frozen.fault = start_proxy(frozen.url, other.url), "frozen"

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 
@@ -35,6 +36,9 @@ LIKELY = 0.99
 _NOT_SERVED = (401, 403, 404, 405)
 """These are passed on and not retried, but a server that answers so must not draw more requests."""
 
+Spares = Callable[[], list[Server]]
+"""Gives the servers that could be tried after this one."""
+
 logger = logging.getLogger(__name__)
 
 
@@ -55,11 +59,10 @@ class Attempt:
         if not request.is_stream:
             server.quiet_until[self._run.number] = self._began + self._estimate.quantile(LIKELY)
 
-    async def run(self, caller_gone: asyncio.Task[None], others: list[Server]) -> Ending:
-        """`others` are the servers that could be tried after this one."""
+    async def run(self, caller_gone: asyncio.Task[None], spares: Spares) -> Ending:
         relaying, ending = asyncio.create_task(self.relay.run(self._note_output)), Ending("left")
         try:
-            ending = await self._watch(relaying, caller_gone, others)
+            ending = await self._watch(relaying, caller_gone, spares)
         finally:
             relaying.cancel()  # which closes the connection to the server
             self._note_end(ending)
@@ -67,9 +70,7 @@ class Attempt:
 
     # The deadline
 
-    async def _watch(
-        self, relaying: asyncio.Task[Ending], caller_gone: asyncio.Task[None], others: list[Server]
-    ) -> Ending:
+    async def _watch(self, relaying: asyncio.Task[Ending], caller_gone: asyncio.Task[None], spares: Spares) -> Ending:
         longest_pause = pause = min(LOOK_SECONDS, self._settings.min_silence_seconds / 2)
         relay, was_overdue = self.relay, False
         while True:
@@ -86,7 +87,7 @@ class Attempt:
                 if now - self._began >= self._settings.max_timeout_seconds:
                     return relay.cut_short("left", 504, "had not finished, as its answer was not being read")
                 continue
-            if self._is_stranded(others):
+            if self._is_stranded(spares):
                 return relay.cut_short("unreachable", 504, "has stopped answering")
             left = self._due(now) - now
             if left <= 0 and was_overdue and self._is_to_end(now):
@@ -94,12 +95,11 @@ class Attempt:
             pause = longest_pause if self._is_late else min(max(left, SECOND_LOOK_SECONDS), longest_pause)
             was_overdue = left <= 0
 
-    def _is_stranded(self, others: list[Server]) -> bool:
+    def _is_stranded(self, spares: Spares) -> bool:
         """Its server is frozen, and it can still go elsewhere unseen. That needs no learned limit, which for a whole
         call or a new server may be minutes. One unanswered poll may be a pause of the proxy's own."""
         is_frozen = self.server.silent_seconds >= max(self._settings.min_silence_seconds, 2 * PATIENCE_SECONDS)
-        can_move = not self._pulse.outputs and any(not other.trouble for other in others)
-        return is_frozen and can_move and self._settings.enforce_deadlines
+        return is_frozen and self._settings.enforce_deadlines and not self._pulse.outputs and bool(spares())
 
     @cached_property
     def _deadline(self) -> Deadline:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote
 
 import aiohttp
@@ -39,12 +40,13 @@ class Forwarding:
     async def timed(self, request: Request, caller: Caller) -> None:
         servers, gone = await self._serving(request), asyncio.create_task(caller.until_gone())
         self._retries_left = min(self._retries_left + RETRY_SHARE, MOST_SAVED_RETRIES)
+        tried: list[Server] = []
+        spares = partial(self._spares, request, tried)
         try:
-            for number in range(1, MOST_ATTEMPTS + 1):
-                attempt = self._next_attempt(request, servers, caller, number)
-                others = [server for server in servers if server is not attempt.server and number < MOST_ATTEMPTS]
-                ending = await attempt.run(gone, others)
-                servers = [server for server in others if not server.trouble]
+            while True:
+                attempt = self._next_attempt(request, servers, caller, len(tried) + 1)
+                tried.append(attempt.server)
+                ending, servers = await attempt.run(gone, spares), spares()
                 if caller.has_begun or not (servers and self._may_retry(ending)):
                     break
                 attempt.server.retries += 1
@@ -82,6 +84,13 @@ class Forwarding:
         hint = did_you_mean(name, {model for server in servers for model in server.models}) or "; see GET /v1/models"
         down = f" (down: {'; '.join(unheard)})" if unheard else ""
         raise Refusal(404, "model_not_found", f"No server has the model {name[:200]}{down}{hint}")
+
+    def _spares(self, request: Request, tried: list[Server]) -> list[Server]:
+        """The servers that could take it next, as things stand now. One may have come up since it arrived."""
+        if len(tried) == MOST_ATTEMPTS or request.previous_response in self._holders:
+            return []
+        servers = self._upstream.servers
+        return [each for each in servers if each.serves(request.model) and not each.trouble and each not in tried]
 
     def _next_attempt(self, request: Request, servers: list[Server], caller: Caller, number: int) -> Attempt:
         upstream, now = self._upstream, time.monotonic()
