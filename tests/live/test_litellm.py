@@ -290,8 +290,12 @@ class TestDeadlines:
         litellm.callbacks[0].timeout_for(**call | {"messages": [{"role": "user", "content": [image]}]})
         assert 2000 <= gateway.bodies("/v2/deadlines")[0]["input_tokens"] < 2100
 
+    def test_nor_do_those_of_a_response(self, litellm, call, box, gateway):
+        self.times_out(litellm.aresponses("word " * 2000, "openai/hung", api_base=box.url, api_key="x"))
+        assert gateway.samples(1, status="timeout", model="hung")[0]["input_tokens"] > 2500
+
     def test_an_embedding_gets_one(self, litellm, call, box, gateway):
-        self.times_out(litellm.aembedding("hosted_vllm/hung", input=["Hello"], api_base=box.url, api_key="x"))
+        self.times_out(litellm.aembedding("hosted_vllm/hung", ["Hello"], api_base=box.url, api_key="x"))
         gateway.samples(1, status="timeout", task_type="embedding")
         assert box.asked == ["hung"]
 
@@ -323,7 +327,7 @@ class TestDeadlines:
             if cause == "synchronous":
                 litellm.completion(**call)
             elif cause == "by name":
-                asyncio.run(litellm.aresponses("swordfish", "openai/well", api_base=box.url, api_key="x"))
+                asyncio.run(litellm.aembedding("openai/well", "swordfish", None, None, 30, box.url, api_key="x"))
             else:
                 asyncio.run(litellm.acompletion(**call))
         gateway.is_away = False

@@ -123,14 +123,17 @@ class TasktimeCallback(CustomLogger):
             outer = self._attempts.get(details)
             if name not in ASYNC_CALLS or (outer and outer.call_type != name):
                 return None  # LiteLLM may serve one kind of call by making another inside it
-            arguments = positional(kwargs, name) | kwargs
+            unnamed = positional(name)
+            arguments = unnamed | kwargs
             server = self._servers.behind(arguments) if "model" in arguments else None
             sent = self._routing.started(arguments, server.worker if server else None)
             if attempt := self._begin(details, arguments, name, server):
                 attempt.task, attempt.logging_object = asyncio.current_task(), weakref.ref(logging_object)
                 attempt.sent = sent
-                if self._set_timeouts:
-                    return kwargs | await self._limits(kwargs, attempt)
+                if self._set_timeouts and "timeout" in unnamed:  # no hook can change it
+                    self._warnings.warn(f"{_NO_DEADLINE}: its own timeout has no name; give timeout= by name")
+                elif self._set_timeouts:
+                    return kwargs | await self._limits(arguments, attempt)
         return None
 
     def log_pre_api_call(self, model: str, messages: Any, kwargs: Any) -> None:
@@ -207,7 +210,7 @@ class TasktimeCallback(CustomLogger):
                 None if self._was_asked_for_a_timeout else "it is synchronous; pass timeout=callback.timeout_for(...)"
             )
         if call_type in ASYNC_CALLS:
-            return "its model or its server was not known in time; give model= and api_base= by name"
+            return "its server was not known in time; give api_base="
         return f"the size of a call of the kind {call_type} is not known beforehand; give it a timeout"
 
 

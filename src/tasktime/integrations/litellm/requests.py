@@ -1,7 +1,9 @@
 """Reading a job and its server from the arguments of a LiteLLM call, before any token has been counted."""
 
+import inspect
 import json
 import os
+import traceback
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
@@ -23,8 +25,8 @@ ASYNC_CALLS = ("acompletion", "atext_completion", "aresponses", "anthropic_messa
 SYNC_CALLS = ("completion", "text_completion", "responses", "embedding")
 """The kinds of call whose size is known beforehand, by LiteLLM's names."""
 
-_POSITIONAL_INPUTS = {"acompletion": "messages", "aembedding": "input"}
-"""These take a model and then this input, and LiteLLM keeps both where a hook can find them."""
+_PASSED_ON_TO = {"aembedding": "embedding", "atext_completion": "text_completion"}
+"""These have no parameters of their own."""
 _NO_PROMPT = [{"role": "user", "content": "prompt"}]
 """What LiteLLM's router gives as the messages of a request for an image, speech or a transcript."""
 
@@ -57,13 +59,17 @@ class Job(NamedTuple):
         return LlmWorkload(input_tokens=input_tokens, max_new_tokens=self.budget)
 
 
-def positional(arguments: Arguments, call_type: str) -> dict[str, Any]:
-    """What the model and the input are, if they are not among the keywords, which are all that a hook is given."""
-    logging_object = arguments["litellm_logging_obj"]
-    if call_type == "aresponses":  # its input comes first, and LiteLLM takes that for the model
-        return {"input": logging_object.model}
-    name = _POSITIONAL_INPUTS.get(call_type)
-    return {"model": logging_object.model, name: _input(logging_object)} if name else {}
+def positional(call_type: str) -> dict[str, Any]:
+    """The arguments that the call was given without names.
+
+    A hook is handed only the keywords. The rest are with LiteLLM's wrapper, which is up the stack, awaiting the hook.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    given = next((frame.f_locals.get("args") for frame in frames if frame.f_code.co_name == "wrapper_async"), None)
+    if not given:
+        return {}
+    names = inspect.signature(getattr(litellm, _PASSED_ON_TO.get(call_type, call_type))).parameters
+    return dict(zip(names, given, strict=False))
 
 
 def model_of(name: str) -> Model:

@@ -5,7 +5,6 @@ from typing import Any
 from litellm.litellm_core_utils.request_timeout_resolver import get_configured_request_timeout
 
 from tasktime.client.stopwatch import TimedRun
-from tasktime.domain.errors import InvalidInput
 from tasktime.integrations.litellm.requests import Arguments, provider_of
 
 
@@ -37,11 +36,6 @@ def limits(arguments: Arguments, call_type: str, run: TimedRun) -> dict[str, Any
             found["timeout"] = silence
     if own := arguments.get("request_timeout"):
         found["request_timeout"] = _shorter(own, run.timeout_seconds)
-    if "timeout" not in arguments:  # it may be among the positional arguments, and must not be given twice
-        if call_type == "acompletion" and "messages" not in arguments:
-            found["request_timeout"] = found.pop("timeout")
-        elif call_type == "aembedding" and "input" not in arguments:
-            raise InvalidInput("input", "must be given by name")
     return found
 
 
