@@ -99,6 +99,11 @@ def test_the_first_token_is_known_where_the_server_times_its_decoding(tasktime, 
     assert rows and decoding == pytest.approx([0.002] * len(rows) if timings else [], abs=1e-5)
 
 
+def test_a_speed_is_shown_although_the_answers_are_all_of_one_length(tasktime, stand_in):
+    stand_in.answers = {"/v1/chat/completions": {"usage": {"prompt_tokens": 10, "completion_tokens": 5}}}
+    assert "tokens/s overall" in tasktime("probe", stand_in.url, "--model", "Big", *GPU).out
+
+
 def test_the_budget_cuts_a_slow_request_short(tasktime, stand_in):
     stand_in.delay = 2
     run = tasktime("probe", stand_in.url, "--model", "Big", "--budget-seconds", 0.3, *GPU)

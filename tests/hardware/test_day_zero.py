@@ -20,9 +20,11 @@ from tasktime import (
     Workload,
 )
 from tasktime.client import Client
+from tasktime.domain.identity import UNKNOWN_VRAM
 from tasktime.estimation.engine import Engine
 from tasktime.hardware import tables
 from tests.support.environment import shared
+from tests.support.server import SAMPLE
 
 H100, GEFORCE, T4 = Gpu("NVIDIA H100 80GB HBM3", 80), Gpu("NVIDIA GeForce RTX 4090", 24), Gpu("Tesla T4", 16)
 UNKNOWN_GPU, UNKNOWN_MODEL = Gpu("Mystery", 24), Model("mystery")
@@ -230,6 +232,13 @@ def test_the_service_the_client_and_the_calculator_say_what_does_not_fit(server)
     assert page.count("a guess from hardware") == 2 and page.count("The model does not fit") == 1
     refused = server.http.get("/calculator", params=asked | {"candidates": "<b>"})
     assert refused.status_code == 400 and "the memory of &lt;b&gt; is not known" in refused.text
+
+
+def test_no_page_gives_a_memory_to_a_server_that_is_known_only_by_its_address(server):
+    server.post("/v2/samples", [SAMPLE | {"model": "addressed", "gpu_name": "box:8000", "gpu_vram": UNKNOWN_VRAM}])
+    for path in ("/", "/calculator?task_type=llm&model=addressed"):
+        page = server.http.get(path).text
+        assert "box:8000" in page and ">1 GB" not in page
 
 
 def test_a_snapshot_is_thrown_away_when_a_table_or_a_description_changes(tasktime, monkeypatch):

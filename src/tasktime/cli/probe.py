@@ -18,6 +18,7 @@ from tasktime.domain import checks
 from tasktime.domain.errors import InvalidInput, Unavailable
 from tasktime.domain.sample import Sample
 from tasktime.presentation import units
+from tasktime.presentation.records import RecordView
 from tasktime.settings import Settings, task_types_of
 from tasktime.sources.defaults import Defaults
 
@@ -70,15 +71,15 @@ def probe(
         raise InvalidInput("--budget-seconds", f"no request finished within {budget:g} s; allow more")
     _, engine = store.add(config, samples, len(samples), samples)
     errors = probing.held_out_errors(samples, engine.settings)
-    records = map(engine.record, range(len(engine.catalog)))
-    found = [record for record in records if record.gpu == gpu and record.model in models.values()]
+    numbers = [n for n, each in engine.catalog.by_number.items() if each.gpu == gpu and each.model in models.values()]
+    found = list(map(engine.record, numbers))
     if as_json:
         held = [errors.get(record.model, (None, 0)) for record in found]
         pairs = zip(found, held, strict=True)
         show_json([asdict(RecordData.of(r)) | {"held_out_error": e, "held_out_requests": n} for r, (e, n) in pairs])
         return
     say(f"Stored {units.counted(len(samples), 'sample')}.\n")
-    show_records(found, engine.task_types)
+    show_records([RecordView.of(engine, number) for number in numbers])
     say()
     for probed, (log_error, count) in errors.items():
         requests = units.counted(count, "request")

@@ -7,10 +7,9 @@ from tasktime.cli.output import say, show_json, show_table
 from tasktime.codec.answers import RecordData
 from tasktime.config import Config
 from tasktime.domain.answers import RecordSummary
-from tasktime.presentation import speeds, units
+from tasktime.presentation import units
 from tasktime.presentation.records import RecordView, find
 from tasktime.presentation.speeds import Speed
-from tasktime.task_types.registry import TaskTypes
 
 
 @with_settings(STORE_SETTINGS)
@@ -36,12 +35,9 @@ def records(*, as_json: Json = False, config: Config) -> None:
         say("No records yet. Add timings with tasktime import or tasktime probe.")
 
 
-def show_records(found: Sequence[RecordSummary], task_types: TaskTypes) -> None:
+def show_records(found: Sequence[RecordView]) -> None:
     """Only what was learned, for records that are too young to have scores."""
-    rows = []
-    for record in found:
-        coefficients = speeds.coefficients(record, task_types[record.task_type], None)
-        rows.append([*_name_and_samples(record), "\n".join(_lines(speeds.speeds(coefficients, None)))])
+    rows = [[*_name_and_samples(record.summary), "\n".join(_lines(record.speeds))] for record in found]
     show_table(["Record", ">Samples", "Speed"], rows)
 
 

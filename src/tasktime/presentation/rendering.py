@@ -43,6 +43,7 @@ _environment.filters |= {
     "counted": units.counted,
     "logged_timeouts": units.logged_timeouts,
     "unseen_stalls": units.unseen_stalls,
+    "memory": units.memory,
     "task_type": units.task_type,
     "grouped": "{:,}".format,
     "for_shell": shlex.quote,

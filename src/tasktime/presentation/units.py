@@ -7,6 +7,7 @@ from itertools import pairwise
 from tasktime.backtesting.replay import Log
 from tasktime.backtesting.scores import Effect
 from tasktime.backtesting.silences import SilenceEffect
+from tasktime.domain.identity import UNKNOWN_VRAM, Gpu
 
 NOTHING = "–"
 
@@ -61,6 +62,11 @@ def moment(unix_seconds: float, pattern: str = "%Y-%m-%d %H:%M:%S UTC") -> str:
 
 def times(ratio: float | None) -> str:
     return NOTHING if ratio is None else f"{_trimmed(float(f'{ratio:.2g}'))}×"
+
+
+def memory(gpu: Gpu) -> str:
+    """It is empty for a server that is known only by its address."""
+    return "" if gpu.vram == UNKNOWN_VRAM else f"{gpu.vram} GB"
 
 
 def task_type(name: str) -> str:
