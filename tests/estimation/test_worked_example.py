@@ -20,7 +20,7 @@ def learned():
         answers.append(min(round(world.random.lognormvariate(5.3, 0.5)), 4096))
         job = llm(2000, answers[-1], max_new_tokens=4096)
         world.completed(job, world.noisy(true_seconds(job)))
-    policy, asked = world.estimator._engine()._policy, LlmWorkload(text_input_bytes=2000, max_new_tokens=4096)
+    policy, asked = world.estimator._engine().policy, LlmWorkload(text_input_bytes=2000, max_new_tokens=4096)
     (record,), level = policy.catalog.on_gpu("llm", MODEL, GPU), policy._levels.deadline
     lengths = policy._lengths[MODEL.name].for_budget(4096)[0][level].tolist()
     usual = sum(weight * amount for weight, amount in zip(record.weights, record.usual_amounts, strict=True))

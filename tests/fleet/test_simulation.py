@@ -173,6 +173,14 @@ def test_unknown_lengths_and_luck_are_drawn_from_recent_tasks_by_the_seed():
         assert first.quantile(share) == pytest.approx(np.quantile(real, share), rel=0.15)
 
 
+def test_no_seed_makes_a_few_jobs_all_lucky():
+    estimator = Estimator()
+    for seconds in np.random.default_rng(0).lognormal(2, 0.3, 200).tolist():
+        teach(estimator, FAST, seconds, 1)
+    means = [np.mean(estimator.simulate(at(*range(0, 2000, 100)), ONE, seed=seed).seconds) for seed in range(20)]
+    assert max(means) / min(means) < 1.1
+
+
 def test_a_change_of_speed_is_followed_at_once(estimator):
     teach(teach(estimator, FAST, 10, 300), FAST, 15, 100)
     assert estimator.simulate(at(*range(0, 9000, 100)), ONE).quantile(0.5) == pytest.approx(15, rel=0.03)

@@ -37,17 +37,17 @@ QUOTED = Conditions(in_flight=0, cached_tokens=0, model_switched=False)
 
 
 class Engine:
-    """Any thread may call it. `catalog` and `workers` are there to be read."""
+    """Any thread may call it. `policy`, `catalog` and `workers` are there to be read, within `held`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings, self.task_types = settings, task_types_of(settings)
         self.hardware = Hardware(settings.gpus, settings.models)
-        self._policy: Policy[Any]
+        self.policy: Policy[Any]
         if settings.policy == "relay":
-            self._policy = RelayPolicy(settings, self.task_types)
+            self.policy = RelayPolicy(settings, self.task_types)
         else:
-            self._policy = AdaptivePolicy(settings, self.task_types, self.hardware)
-        self.catalog: Catalog[Any] = self._policy.catalog
+            self.policy = AdaptivePolicy(settings, self.task_types, self.hardware)
+        self.catalog: Catalog[Any] = self.policy.catalog
         self.workers: dict[str, Worker] = {}
         self._turns: dict[str, int] = {}
         """How many tasks of each model have ended on named workers."""
@@ -81,15 +81,15 @@ class Engine:
         with self._lock:
             sample = self._as_allowed(sample) if sample.timed_out else sample
             worker = (self.workers.get(sample.worker) or Worker(sample.worker)) if sample.worker else None
-            job = self._job(sample, worker)
-            record = self._known_record(sample) or self._policy.open(job.definition, sample.gpu, sample.model)
+            job = self.job(sample, worker)
+            record = self._known_record(sample) or self.policy.open(job.definition, sample.gpu, sample.model)
             timeout = self._scored_timeout(record, sample, job)
 
             def is_workers_fault(features: Vector, seconds: float, load: float) -> bool:
                 task = WorkerTask(record.number, features, seconds, load, sample.timed_out, sample.finished_at or 0.0)
                 return worker is not None and judge(worker, record, task)
 
-            counted, expected = self._policy.learn(record, sample, job, is_workers_fault)
+            counted, expected = self.policy.learn(record, sample, job, is_workers_fault)
             if not counted and record.number == len(self.catalog):
                 if worker:
                     worker.recent.pop()  # a refused first sample leaves no record to refer to
@@ -118,7 +118,7 @@ class Engine:
     def estimate(self, question: Question) -> Estimate:
         self._checked(question)
         with self._lock:
-            return self._policy.estimate(question.query(), self._job(question))
+            return self.policy.estimate(question.query(), self.job(question))
 
     def quote(self, question: Question, fee: object) -> Quote:
         amount, planned = checks.fee(fee), with_output(question.workload, None)
@@ -132,7 +132,7 @@ class Engine:
         checked_gpu(question.gpu)
         definition = self._checked(question)
         with self._lock:
-            seconds, predicted, basis, stream = self._policy.limit(question.query(), self._job(question))
+            seconds, predicted, basis, stream = self.policy.limit(question.query(), self.job(question))
         if not (basis.samples or definition.has_initial_coefficients):  # nothing says how long it may take
             seconds, stream = max(seconds, self.settings.max_timeout_seconds), None
         timeout = math.ceil(clamped(seconds, self.settings))
@@ -152,7 +152,7 @@ class Engine:
     def coefficients(self, query: Query) -> dict[str, float]:
         definition = self.task_types[query.task_type]
         with self._lock:
-            return definition.named(definition.public, self._policy.coefficients(query))
+            return definition.named(definition.public, self.policy.coefficients(query))
 
     def record(self, number: int) -> RecordSummary:
         """Records are numbered from 0, oldest first."""
@@ -172,7 +172,7 @@ class Engine:
                 error=card.error if card.finished else None,
                 miss_rate=card.miss_rate if card.tasks else None,
                 assumed=tuple([t.cause for n, t in enumerate(definition.linear) if record.is_assumed(n, definition)]),
-                **self._policy.trend(record)._asdict(),
+                **self.policy.trend(record)._asdict(),
             )
 
     def history(self, number: int) -> list[Point]:
@@ -193,12 +193,27 @@ class Engine:
             slowdown = pace.slowdown if pace else 1.0
             return form.outlook(worker.samples, worker.recent, self._turns[model.name], weights, slowdown)
 
+    def job(self, about: Question | Sample, worker: Worker | None = None) -> Job:
+        """As a policy sees it."""
+        conditions, workload = about.conditions, about.workload
+        worker = worker or (self.workers.get(about.worker) if about.worker else None)
+        known = worker is not None and bool(worker.last_model)
+        if worker and known and conditions.model_switched is None:
+            switched = must_load({about.model.name}, [worker.last_model], busy=bool(conditions.in_flight))
+            conditions = replace(conditions, model_switched=switched)
+        definition = self.task_types[workload.task_type]
+        output = output_length(workload, self.settings.default_max_new_tokens)
+        values = definition.values(workload, output, conditions.model_switched)
+        new_worker = about.worker is not None and not known
+        amounts, paces = definition.amounts(values), worker.paces if worker else {}
+        return Job(definition, workload, *output_of(workload), amounts, values, conditions, paces, new_worker)
+
     def dump(self) -> Iterator[bytes]:
         """The whole state as lines of JSON. Nothing may be learned until the last line is out."""
         yield serialization.encode(list(self.workers.values()))
         yield serialization.encode(self._turns)
         yield serialization.encode(list(self._seen))
-        yield from self._policy.dump()
+        yield from self.policy.dump()
 
     @classmethod
     def restored(cls, settings: Settings, lines: Iterable[bytes]) -> Self:
@@ -206,7 +221,7 @@ class Engine:
         engine.workers = {worker.name: worker for worker in serialization.decode(next(remaining), list[Worker])}
         engine._turns = serialization.decode(next(remaining), dict[str, int])
         engine._seen = OrderedDict.fromkeys(serialization.decode(next(remaining), list[str]))
-        engine._policy.restore(remaining)
+        engine.policy.restore(remaining)
         return engine
 
     def _remember(self, worker: Worker) -> None:
@@ -221,20 +236,6 @@ class Engine:
         definition.check(question.workload)
         return definition
 
-    def _job(self, about: Question | Sample, worker: Worker | None = None) -> Job:
-        conditions, workload = about.conditions, about.workload
-        worker = worker or (self.workers.get(about.worker) if about.worker else None)
-        known = worker is not None and bool(worker.last_model)
-        if worker and known and conditions.model_switched is None:
-            switched = must_load({about.model.name}, [worker.last_model], busy=bool(conditions.in_flight))
-            conditions = replace(conditions, model_switched=switched)
-        definition = self.task_types[workload.task_type]
-        output = output_length(workload, self.settings.default_max_new_tokens)
-        values = definition.values(workload, output, conditions.model_switched)
-        new_worker = about.worker is not None and not known
-        amounts, paces = definition.amounts(values), worker.paces if worker else {}
-        return Job(definition, workload, *output_of(workload), amounts, values, conditions, paces, new_worker)
-
     def _as_allowed(self, timeout: Sample) -> Sample:
         """A timeout's output is how far it got, and is dropped, since its deadline was set for its budget.
 
@@ -244,7 +245,7 @@ class Engine:
         if output is None or budget is None:
             return timeout
         asked = Question(timeout.model, timeout.workload, timeout.gpu, None, timeout.worker, timeout.conditions)
-        seconds = self._policy.limit(asked.query(), self._job(asked).beforehand()).seconds
+        seconds = self.policy.limit(asked.query(), self.job(asked).beforehand()).seconds
         if math.floor(seconds) <= timeout.duration_seconds <= math.ceil(seconds):
             return timeout
         return replace(timeout, workload=with_output(timeout.workload, None))
@@ -261,7 +262,7 @@ class Engine:
         timeout = shortest = sample.outcome.timeout_seconds
         if not (timeout and shortest):
             job = job if sample.timed_out else job.planned(self.settings)
-            seconds, usual = self._policy.own_limit(record, job)
+            seconds, usual = self.policy.own_limit(record, job)
             # Tasks that time out together were all given their deadline before the first made it back off.
             timeout, shortest = math.ceil(clamped(seconds, self.settings)), clamped(usual, self.settings)
         met_deadline = sample.outcome.ended_by_silence or (sample.timed_out and duration >= NEARLY * shortest)

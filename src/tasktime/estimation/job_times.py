@@ -129,7 +129,8 @@ class Jobs:
 
     def __init__(self, engine: Engine, jobs: Sequence[PlainJob], seed: int) -> None:
         self._engine, self._times = engine, dict[Gpu, JobTimes]()
-        lengths_drawn, self._luck_drawn = np.random.default_rng(seed).random((2, len(jobs)))
+        rng = np.random.default_rng(seed)
+        lengths_drawn, self._luck_drawn = _evenly(rng, len(jobs)), _evenly(rng, len(jobs))
         places = defaultdict[tuple[str, Model], list[int]](list)
         for place, job in enumerate(jobs):
             places[job.workload.task_type, job.model].append(place)
@@ -196,11 +197,11 @@ class _Kind:
         """The belief; each row's `alone`, `per_other`, `first_token` and `prompt`; and the lucks to draw from."""
         engine, layout = self._engine, self._layout
         question = Question(self._model, self._example, gpu, conditions=_WARM)
-        with engine._lock:
+        with engine.held():
             estimate, forecast = engine.estimate(question), _forecast(engine, question)
             belief = Belief(model=self._model, record=-1, basis=estimate.basis, fits=estimate.fits)
             if forecast is None:  # the `relay` policy knows a straight line, and nothing of load or luck
-                weights, share, cliff, lucks = engine._policy.coefficients(question.query()), 0.0, None, np.ones(1)
+                weights, share, cliff, lucks = engine.policy.coefficients(question.query()), 0.0, None, np.ones(1)
                 first_tokens = None
             else:
                 record = forecast.record
@@ -252,7 +253,7 @@ class _Kind:
             found = np.zeros((2, len(self._rows), len(layout.definition.terms) + 1))
             for row, (workload, cached) in enumerate(self._rows):
                 conditions = _WARM if cached is None else Conditions(cached_tokens=cached, model_switched=False)
-                job = self._engine._job(Question(self._model, workload, conditions=conditions))
+                job = self._engine.job(Question(self._model, workload, conditions=conditions))
                 share = usual_cached_share if job.cached_share is None else job.cached_share
                 whole = layout.amounts(job, None, share, False, cliff)
                 found[:, row] = whole, layout.amounts(job, 1, share, False, cliff) if is_text else whole
@@ -265,7 +266,7 @@ class _Kind:
         if length is not None:
             return length
         if budget not in self._lengths:
-            with self._engine._lock:
+            with self._engine.held():
                 forecast = _forecast(self._engine, Question(self._model, workload, min_vram=0))
                 seen = _seen_lengths(forecast.evidence.lengths, budget) if forecast else None
             if seen is None:
@@ -277,9 +278,9 @@ class _Kind:
 
 def _forecast(engine: Engine, question: Question) -> Forecast | None:
     """Where several records match, that of the one with most samples. The `relay` policy has none."""
-    if not isinstance(engine._policy, AdaptivePolicy):
+    if not isinstance(engine.policy, AdaptivePolicy):
         return None
-    forecasts = engine._policy._forecasts(question.query(), engine._job(question))
+    forecasts = engine.policy.forecasts(question.query(), engine.job(question))
     return max(forecasts, key=lambda forecast: forecast.record.samples)
 
 
@@ -321,7 +322,7 @@ def _settled_weights(forecast: Forecast) -> Vector:
     total = after = _padded(latest, layout)
     counted = 1
     for later, tasks in pairwise(ages):
-        weights, mean = record.past._after(tasks), tuple(total / counted)
+        weights, mean = record.past.after(tasks), tuple(total / counted)
         changes = [max(dot(weights, probe), TINY_SECONDS) / max(dot(mean, probe), TINY_SECONDS) for probe in probes]
         if max(abs(math.log(change)) for change in changes) > spreads * record.luck.spread:
             break
@@ -371,6 +372,11 @@ def _is_outside(record: AdaptiveRecord, amounts: Array) -> NDArray[np.bool_]:
     least, most = (np.array(each[: amounts.shape[1]]) for each in (record.extent.least, record.extent.most))
     outside: NDArray[np.bool_] = ((amounts > most * WELL_ABOVE) | (amounts < least * WELL_BELOW)).any(axis=1)
     return outside
+
+
+def _evenly(rng: np.random.Generator, count: int) -> Array:
+    """One draw from each of `count` equal parts of 0 to 1, shuffled. So no seed is lucky for all of a few jobs."""
+    return (rng.permutation(count) + rng.random(count)) / max(count, 1)
 
 
 def _drawn(values: Array, draws: Array) -> Array:

@@ -42,7 +42,7 @@ class AdaptivePolicy:
 
     def limit(self, query: Query, job: Job) -> Limit:
         """Where several records match, as for a dtype of `auto`, the longest deadline stands."""
-        forecasts = self._forecasts(query, job)
+        forecasts = self.forecasts(query, job)
         seconds, longest = max([(forecast.deadline(), place) for place, forecast in enumerate(forecasts)])
         forecast = forecasts[longest]
         return Limit(seconds, forecast.typical_seconds, self._basis(forecasts), Stream(forecast).limits(seconds))
@@ -53,7 +53,7 @@ class AdaptivePolicy:
 
     def estimate(self, query: Query, job: Job) -> Estimate:
         """Where several records match, their plain mean."""
-        forecasts, definition = self._forecasts(query, job), job.definition
+        forecasts, definition = self.forecasts(query, job), job.definition
         alone, model_load, *causes, seconds = map(fmean, zip(*map(_causes, forecasts), strict=True))
         prior = None if forecasts[0].record.samples else forecasts[0].evidence.prior
         terms = terms_of(job, prior.coefficients(definition) if prior else self.coefficients(query), alone)
@@ -133,7 +133,7 @@ class AdaptivePolicy:
         self._lengths = serialization.decode(next(lines), dict[str, Lengths])
         self.catalog.restore(serialization.decode(line, AdaptiveRecord) for line in lines)
 
-    def _forecasts(self, query: Query, job: Job) -> list[Forecast]:
+    def forecasts(self, query: Query, job: Job) -> list[Forecast]:
         """With no record that has samples, one that has none answers from the prior."""
         if records := self._matching(query):
             return [self._forecast(record, job) for record in records]

@@ -33,10 +33,10 @@ class Past(Struct, array_like=True, gc=False):
         """How many times as long the latest weights make a task as those of about that many tasks ago."""
         latest = next(reversed(self.weights))
         then = max((tasks for tasks in self.weights if latest - tasks >= tasks_ago), default=min(self.weights))
-        before, now = dot(self._after(then), features), dot(self._after(latest), features)
+        before, now = dot(self.after(then), features), dot(self.after(latest), features)
         return min(max(now / before, 1e-9), 1e9) if before > 0 else 1.0
 
-    def _after(self, tasks: int) -> Vector:
+    def after(self, tasks: int) -> Vector:
         packed = self.weights[tasks]
         return struct.unpack(f"<{len(packed) // 8}d", packed)
 
