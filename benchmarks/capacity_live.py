@@ -20,11 +20,13 @@ from tasktime import Candidate, Estimator, Gpu, LlmWorkload, Model, Traffic
 from tests.support.llamacpp import llama_server
 
 SLOTS, GPU, MODEL = 4, Gpu("CPU", 8), Model("small")
-PROMPTS, ANSWERS = (4, 12), (4, 20)
+PROMPTS, ANSWERS = (2, 6), (2, 10)
 """In tokens. Jobs are short, so that a few minutes hold hundreds."""
 GAUGED, LEARNED, CHECKED, TOO_HIGH = 0.04, {0.85: 0.1, 0.25: 0.12, 0.55: 0.16}, {0.4: 0.25, 0.7: 0.21}, (1.4, 0.06)
 """Each rate, with the share of the time that it gets."""
 ROUNDS = 8
+SEEDS = 10
+"""A 95th percentile of so few requests hangs on a handful, so each forecast is pooled over this many seeds."""
 
 
 class Server:
@@ -110,7 +112,7 @@ async def measure(url, pid, seconds):
         server, estimator, rows, targets = Server(client, pid), Estimator(), [], []
         await server.ask(server.job())
         most = await server.most_per_second(GAUGED * seconds)
-        spells = defaultdict(list)
+        forecasts, took = defaultdict(list), defaultdict(list)
 
         async def learn():
             for share, part in LEARNED.items():
@@ -118,8 +120,9 @@ async def measure(url, pid, seconds):
 
         async def check(share, part):
             arrivals = server.arrivals(share * most, part * seconds)
-            forecast = estimator.simulate(arrivals, [Candidate("server", GPU, slots=SLOTS)])
-            spells[share].append((forecast, await server.send(arrivals)))
+            fleet = [Candidate("server", GPU, slots=SLOTS)]
+            forecasts[share] += [estimator.simulate(arrivals, fleet, seed=seed) for seed in range(SEEDS)]
+            took[share] += await server.send(arrivals)
 
         for _ in range(ROUNDS):
             await learn()
@@ -127,18 +130,18 @@ async def measure(url, pid, seconds):
                 await check(share, part / ROUNDS)
         await check(*TOO_HIGH)
     print(f"Kept full, it served {most:.2f} a second. Learned {estimator.records()[0].samples} tasks.\n")
-    for share, played in spells.items():
-        said = float(np.quantile([each for forecast, _ in played for each in forecast.seconds], 0.95))
-        real = [each for _, took in played for each in took]
+    for share, real in took.items():
+        played = forecasts[share]
+        said = float(np.quantile([each for forecast in played for each in forecast.seconds], 0.95))
         p95, third, name = float(np.quantile(real, 0.95)), max(len(real) // 3, 1), f"at {share:.0%} of the most"
-        busy = float(np.median([forecast.utilization for forecast, _ in played]))
+        busy = float(np.median([forecast.utilization for forecast in played]))
         rows.append([f"{share:.0%}", len(real), busy, said, p95])
         if share < 1:
             targets.append(Target(f"{name}: the 95th percentile is off by", abs(said / p95 - 1), 0.25))
         else:
             growth = float(np.median(real[-third:]) / np.median(real[:third]))
             targets.append(Target(f"{name}: the real last third's time over the first's", growth, at_least=1.5))
-        wrong = sum(forecast.keeps_up != (share < 1) for forecast, _ in played)
+        wrong = sum(forecast.keeps_up != (share < 1) for forecast in played)
         targets.append(Target(f"{name}: forecasts that were wrong about keeping up", wrong, 0))
     show(["Share of the most", "Requests", "Said to be busy", "95% said, s", "95% real, s"], rows)
     if shares := server.cpu_shares:
