@@ -11,6 +11,7 @@ from tasktime.domain.sample import Outcome, Sample
 from tasktime.estimation.adaptive.speed_change import Moment, speed_change
 from tasktime.estimation.engine import Engine
 from tasktime.estimation.scorecard import MISS_MEMORY, Point, Scorecard
+from tasktime.estimation.serialization import packed
 from tasktime.presentation.records import RecordView
 
 MODEL, GPU = Model("m"), Gpu("G", 24)
@@ -77,7 +78,7 @@ def test_only_a_change_of_speed_is_called_one(before, after, change):
 
 def test_under_load_a_change_that_the_fits_own_error_could_explain_is_not_given():
     def change(spread, is_busy):
-        return speed_change(*(Moment(0, (weight,), (1,), spread, is_busy) for weight in (1, 2)))
+        return speed_change(*(Moment(0, packed((weight,)), packed((1,)), spread, is_busy) for weight in (1, 2)))
 
     assert (change(0.3, True), change(0.3, False), change(0.05, True)) == (None, 2, 2)
 

@@ -15,11 +15,12 @@ from tasktime.estimation.adaptive.features import Layout, Load
 from tasktime.estimation.adaptive.forecast import Evidence, Forecast
 from tasktime.estimation.adaptive.prior import Prior, prior_for
 from tasktime.estimation.adaptive.record import AdaptiveRecord
-from tasktime.estimation.adaptive.speed_change import Moment, rounded, speed_change
+from tasktime.estimation.adaptive.speed_change import Moment, speed_change
 from tasktime.estimation.adaptive.stream import Stream, usual_limits
 from tasktime.estimation.adaptive.unknowns import Lengths, Levels
 from tasktime.estimation.policy import Job, Judge, Lesson, Limit, Trend, basis_of, initial_weights, terms_of
 from tasktime.estimation.records import Catalog, mean
+from tasktime.estimation.serialization import packed
 from tasktime.estimation.timeouts import FIRST_TRIAL_AFTER, TRIAL_SLOWDOWN
 from tasktime.hardware.guess import Hardware
 from tasktime.settings import Settings
@@ -184,7 +185,7 @@ class AdaptivePolicy:
     def _moment(self, record: AdaptiveRecord) -> Moment:
         load = record.crowding.usual
         usual = self._layouts[record.task_type].features(record.usual_amounts, Load(load, load))
-        return Moment(record.samples, rounded(record.weights), rounded(usual), record.luck.spread, load >= 1)
+        return Moment(record.samples, packed(record.weights), packed(usual), record.luck.spread, load >= 1)
 
     def _warning(self, record: AdaptiveRecord) -> str | None:
         card, target = record.scorecard, self._settings.target_miss_rate

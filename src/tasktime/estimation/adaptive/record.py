@@ -1,7 +1,6 @@
 """What the `adaptive` policy keeps for one GPU and model."""
 
 import math
-import struct
 
 from msgspec import Struct, field
 
@@ -11,6 +10,7 @@ from tasktime.estimation.adaptive.silences import Silences
 from tasktime.estimation.adaptive.speed_change import Moment
 from tasktime.estimation.adaptive.unknowns import Crowding, Delays, Luck
 from tasktime.estimation.records import Record, dot
+from tasktime.estimation.serialization import packed, unpacked
 from tasktime.estimation.timeouts import Timeouts
 from tasktime.task_types.definition import Definition, Vector
 
@@ -21,12 +21,12 @@ class Past(Struct, array_like=True, gc=False):
     """The weights after each of the last few tasks, and ever fewer of those before: two for each doubling of age."""
 
     weights: dict[int, bytes] = {}
-    """By the number of tasks that had been learned, oldest first. Packed, they take a third of the memory."""
+    """By the number of tasks that had been learned, oldest first."""
 
     def add(self, weights: Vector) -> None:
         """An entry whose number divides by 2ᵏ, and by no higher power, lasts for 4 × 2ᵏ tasks."""
         tasks = next(reversed(self.weights), 0) + 1
-        self.weights[tasks] = struct.pack(f"<{len(weights)}d", *weights)
+        self.weights[tasks] = packed(weights)
         self.weights.pop(tasks - 4 * min(tasks & -tasks, _OLDEST_TASKS // 4), None)
 
     def change(self, features: Vector, tasks_ago: float) -> float:
@@ -37,8 +37,7 @@ class Past(Struct, array_like=True, gc=False):
         return min(max(now / before, 1e-9), 1e9) if before > 0 else 1.0
 
     def after(self, tasks: int) -> Vector:
-        packed = self.weights[tasks]
-        return struct.unpack(f"<{len(packed) // 8}d", packed)
+        return unpacked(self.weights[tasks])
 
 
 class AdaptiveRecord(Record, kw_only=True):

@@ -5,7 +5,7 @@ from statistics import median
 from typing import NamedTuple
 
 from tasktime.estimation.records import dot
-from tasktime.task_types.definition import Vector
+from tasktime.estimation.serialization import unpacked
 
 LONGER_PAST_TASKS = 200
 NOTABLE_CHANGE = 1.25
@@ -17,9 +17,9 @@ class Moment(NamedTuple):
     """A record as it stood after some number of samples."""
 
     samples: int
-    weights: Vector
-    usual: Vector
-    """The features of its usual job at its usual load."""
+    weights: bytes
+    usual: bytes
+    """The features of its usual job at its usual load. Both vectors are packed."""
     spread: float
     is_busy: bool
 
@@ -28,18 +28,14 @@ class Moment(NamedTuple):
         return samples - self.samples >= min(self.samples, LONGER_PAST_TASKS)
 
 
-def rounded(vector: Vector) -> Vector:
-    """Four digits are enough for a ratio, and keep a snapshot small."""
-    return tuple([float(f"{value:.4g}") for value in vector])
-
-
 def speed_change(then: Moment, now: Moment) -> float | None:
     """How many times as long tasks take now, or `None` where load could explain the change.
 
     Weights are only a guess for jobs and loads that they have not met. So the usual job of each moment is timed by
     the weights of both, and a change counts as far as the two jobs agree on it.
     """
-    pairs = [(dot(now.weights, usual), dot(then.weights, usual)) for usual in (then.usual, now.usual)]
+    old, new, *jobs = map(unpacked, (then.weights, now.weights, then.usual, now.usual))
+    pairs = [(dot(new, job), dot(old, job)) for job in jobs]
     change = median([1.0, *[min(max(after / before, 1e-9), 1e9) if before > 0 else 1.0 for after, before in pairs]])
     wandering = WANDERING_SPREADS * (then.spread + now.spread) if then.is_busy or now.is_busy else 0.0
     return None if math.log(NOTABLE_CHANGE) <= abs(math.log(change)) < wandering else change
