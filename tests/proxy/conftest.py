@@ -30,6 +30,7 @@ class Pair:
         for server, seconds in ((a, 0.0), (b, 0.15)):
             server.fault, server.first_seconds, server.gap_seconds, server.tokens = None, seconds, 0.0, 5
             server.models, server.word, server.received = [self.model], "hi ", []
+            server.outputs_in_a_write, server.fault_after = 1, 2
 
     def chat(self, path="/v1/chat/completions", **fields):
         return self.proxy.chat(path, **{"model": self.model} | fields)
@@ -44,6 +45,15 @@ class Pair:
         """Leave the model on that server alone."""
         (self.b if server is self.a else self.a).models = []
         return server
+
+    def taught(self, gap_seconds):
+        """`a` alone, known to stream at just that pace. A pace that is timed here would vary with the machine."""
+        self.only(self.a)
+        job = {"task_type": "llm", "model": self.model, "input_tokens": 20, "completion_tokens": 11}
+        times = {"first_token_seconds": 0.5, "longest_gap_seconds": gap_seconds}
+        sample = job | times | {"gpu_name": self.a.address, "gpu_vram": 1, "duration_seconds": 0.5 + 10 * gap_seconds}
+        self.proxy.post("/v2/samples", [sample] * 50)
+        return self.a
 
     def warm(self):
         """Until `a` has learned its silences, and is first choice."""

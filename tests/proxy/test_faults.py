@@ -1,8 +1,11 @@
 """Servers that hang, fail and die, and callers who leave or read slowly."""
 
 import json
+import re
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import anthropic
 import httpx
@@ -90,20 +93,45 @@ def test_a_caller_who_leaves_ends_the_request_and_teaches_nothing(pair):
     assert not pair.records()
 
 
-def test_a_slow_reader_holds_back_the_server_and_is_not_taken_for_a_stall(pair):
-    server = pair.warm().a
-    server.tokens, server.word, server.sent_tokens = 3000, "x" * 20_000, 0
+@contextmanager
+def unread_stream(pair):
+    """Gives the reply as a file, of which nothing has been read."""
     body = json.dumps(CHAT | {"model": pair.model, "stream": True}).encode()
-    with socket.create_connection(("127.0.0.1", pair.proxy.port)) as caller:
-        head = (
-            b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: %d\r\n\r\n"
-        )
+    head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\ncontent-length: %d\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", pair.proxy.port)) as caller, caller.makefile("rb") as reply:
         caller.sendall(head % len(body) + body)
+        yield reply
+
+
+def test_a_slow_reader_holds_back_the_server_and_is_not_taken_for_a_stall(pair):
+    server = pair.taught(gap_seconds=0.005)
+    server.tokens, server.word, server.sent_tokens = 3000, "x" * 20_000, 0
+    with unread_stream(pair) as reply:
         counts = []  # until nothing has moved for twice the limit on a silence
-        eventually(lambda: counts.append(server.sent_tokens) or (counts[-1] and counts.count(counts[-1]) > 40))
+        eventually(lambda: counts.append(server.sent_tokens) or (counts[-1] and counts.count(counts[-1]) > 100))
         assert server.sent_tokens < 1500
-        assert b"[DONE]" in caller.makefile("rb").read()[-200:]
-    assert [(record["samples"], record["timeouts"]) for record in pair.records()] == [(12, 0)]
+        assert b"[DONE]" in reply.read()[-200:]
+    assert [(record["samples"], record["timeouts"]) for record in pair.records()] == [(50, 0)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("fault", "last"), [(None, b"[DONE]"), ("stalls", b"stalled: its last output came")])
+def test_a_readers_pause_does_not_count_against_the_servers_pace(pair, fault, last):
+    server = pair.taught(gap_seconds=0.005)
+    server.tokens, server.word, server.gap_seconds = 200, "x" * 100_000, 0.03
+    server.fault, server.fault_after = fault, 190
+    with unread_stream(pair) as reply:
+        time.sleep(15)
+        assert last in (end := reply.read()[-400:])
+    if fault:  # nor does it put off the end of a real stall
+        assert float(re.search(rb"came (\S+) s ago", end)[1]) < 8
+
+
+@pytest.mark.parametrize(("outputs_in_a_write", "last"), [(100, b"[DONE]"), (1, b"slowed to a trickle")])
+def test_outputs_that_arrive_together_each_count_towards_the_pace(pair, outputs_in_a_write, last):
+    server = pair.taught(gap_seconds=0.002)
+    server.tokens, server.gap_seconds, server.outputs_in_a_write = 10, 0.3, outputs_in_a_write
+    assert last in pair.chat(stream=True).content[-400:]
 
 
 def test_a_stream_that_waits_behind_a_long_call_that_is_not_streamed_is_spared(pair):

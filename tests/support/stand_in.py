@@ -40,6 +40,7 @@ class StandIn:
             tokens,
         )
         self.port, self.fault, self.word, self.cached_tokens = port or free_port(), None, "hi ", 0
+        self.outputs_in_a_write, self.fault_after = 1, 2
         self.address, self.url = f"127.0.0.1:{self.port}", f"http://127.0.0.1:{self.port}"
         self.received, self.listed_with, self.open, self.sent_tokens, self._connections = [], None, 0, 0, set()
         self._loop = asyncio.new_event_loop()
@@ -117,14 +118,14 @@ class StandIn:
             await asyncio.sleep(0.1)
         await asyncio.sleep(self.first_seconds)
         for number in range(self.tokens):
-            if number == 2 and self.fault == "stalls":
+            if number == self.fault_after and self.fault == "stalls":
                 await asyncio.sleep(3600)
-            if number == 2 and self.fault == "dies":
+            if number == self.fault_after and self.fault == "dies":
                 await response.write(output[:20])
                 request.transport.abort()
-            if number == 2 and self.fault == "ends early":
+            if number == self.fault_after and self.fault == "ends early":
                 return response
-            await response.write(output)
+            await response.write(output * self.outputs_in_a_write)
             self.sent_tokens += 1
             await asyncio.sleep(self.gap_seconds)
         await response.write(ending)

@@ -118,7 +118,11 @@ class Attempt:
                 later = self._deadline_for(self._traffic.so_far(self._run, at=now))
                 deadline = self._deadline = max(deadline, later, key=lambda each: each.timeout_seconds)
             return self._began + deadline.timeout_seconds
-        due = max(self._traffic.due(self._run, deadline), self.relay.resumed_at + (deadline.stall_timeout_seconds or 0))
+        due, relay = self._traffic.due(self._run, deadline), self.relay
+        if relay.blocked_seconds:  # the reader's time does not count against the server's pace
+            heard_at = max(self._began + self._pulse.last_seconds, relay.resumed_at)
+            stalled_at = heard_at + (deadline.stall_timeout_seconds or 0)
+            return min(due + relay.blocked_seconds, stalled_at, self._began + self._settings.max_timeout_seconds)
         if now >= due and not self._pulse.outputs:  # it may be queued behind requests that show no progress
             return max([due, *[until for ahead, until in self.server.quiet_until.items() if ahead < self._run.number]])
         return due
@@ -141,10 +145,12 @@ class Attempt:
 
     def _lateness(self, now: float) -> str:
         seconds = now - self._began
+        silent = seconds - self._pulse.last_seconds
+        is_trickle = silent < (self._deadline.stall_timeout_seconds or 0)
         return {
             "whole_task": f"had not finished after {seconds:.1f} s",
             "first_token": f"gave no output in {seconds:.1f} s",
-            "stall": f"stalled: its last output came {seconds - self._pulse.last_seconds:.1f} s ago",
+            "stall": "slowed to a trickle" if is_trickle else f"stalled: its last output came {silent:.1f} s ago",
         }[self._limit_passed(seconds)]
 
     # Learning

@@ -66,7 +66,7 @@ class Relay:
         while True:
             chunk, outputs = await response.content.readany(), reply.outputs
             held += reply.read_stream(chunk)
-            if reply.outputs > outputs:
+            for _ in range(reply.outputs - outputs):  # a busy proxy reads many at once
                 on_output()
             if not chunk or reply.error_status:
                 break
