@@ -1,6 +1,7 @@
 """`TimedTask` in a real worker, with a real Redis."""
 
 import importlib.util
+import itertools
 import os
 import signal
 import subprocess
@@ -123,8 +124,13 @@ class TestTimedTask:
     def test_a_failure_teaches_nothing_unless_it_is_a_timeout(self, send, gateway):
         for result in [send("fail", f"by-{how}", how) for how in ("error", "crash", "result", "timeout")]:
             assert isinstance(result.get(60, propagate=False), Exception)
-        send("sleep", "after-failures", 0).get(60)
-        gateway.samples(1, model="after-failures", in_flight=0)
+        later = (f"after-failures-{number}" for number in itertools.count())
+
+        def meets_no_load():  # a failure reaches its caller before the worker's main process hears of it
+            send("sleep", model := next(later), 0.1).get(60)
+            return gateway.samples(1, model=model)[0]["in_flight"] == 0
+
+        eventually(meets_no_load)
         for how, count in [("error", 0), ("crash", 0), ("result", 0), ("timeout", 1)]:
             gateway.samples(count, model=f"by-{how}")
 
