@@ -42,8 +42,9 @@ class Pair:
         return sum(record["samples"] for record in self.records())
 
     def only(self, server):
-        """Leave the model on that server alone."""
-        (self.b if server is self.a else self.a).models = []
+        """Change to a model that only that server has. The proxy may already have seen the other list the old one."""
+        self.model = f"model-{next(_names)}"
+        self.a.models, self.b.models = ([self.model] if each is server else [] for each in (self.a, self.b))
         return server
 
     def taught(self, gap_seconds):
@@ -57,7 +58,7 @@ class Pair:
 
     def warm(self):
         """Until `a` has learned its silences, and is first choice."""
-        self.b.models = []
+        self.only(self.a)
         for _ in range(12):
             self.chat(stream=True)
         self.b.models = [self.model, f"also-{self.model}"]

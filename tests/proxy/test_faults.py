@@ -52,8 +52,8 @@ def test_a_server_that_hangs_on_everything_costs_no_caller_an_error_and_is_soon_
 
 @pytest.mark.parametrize("fault", ["stalls", "dies", "ends early"])
 def test_a_stream_that_breaks_after_output_ends_with_an_error_that_each_sdk_raises(pair, fault):
-    proxy, asked = pair.proxy, CHAT | {"model": pair.model, "stream": True}
     pair.only(pair.a).gap_seconds = 0.001
+    proxy, asked = pair.proxy, CHAT | {"model": pair.model, "stream": True}
     for _ in range(12 if fault == "stalls" else 0):
         pair.chat(stream=True)
     eventually(lambda: pair.samples() == len(pair.a.received))
