@@ -1,6 +1,6 @@
 """Deadlines on a real Ollama with parallel slots and a prefix cache, under bursts: python -m benchmarks bursts MODEL
 
-It needs `ollama` on the PATH, the model in OLLAMA_MODELS, and a checkout whose history has release 1.0.0.
+It needs `ollama` on the PATH, and the model in OLLAMA_MODELS.
 
 Every caller wraps the same requests, so all meet the same server at the same moment. Each is a process with a service
 of its own, which starts empty. When a caller's deadline passes, it gives the request up and reports a timeout, while
@@ -8,7 +8,6 @@ the request runs on for the others. A hung request is one that is never sent.
 """
 
 import asyncio
-import io
 import json
 import os
 import random
@@ -18,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import zipfile
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -26,12 +24,9 @@ from pathlib import Path
 
 import httpx
 
-import tasktime
 from benchmarks.processes import TASKTIME, running
 from benchmarks.tables import show
 
-ROOT, RELEASE = Path(__file__).parents[1], "25a06d6"
-SOURCE = Path(tasktime.__file__).parents[1]
 SETTINGS = ["--min-timeout-seconds", "1", "--target-miss-rate", "0.01"]
 SLOTS, FIRST_QUIET, QUIET, BURSTS = 4, 50, 6, (24, 8, 16, 32, 6, 20, 12)
 SHARED_PREFIX_SHARE, BUDGETS = 0.9, (4, 8, 12, 16)
@@ -152,25 +147,14 @@ def ollama(folder):
         process.wait()
 
 
-def released_source(folder):
-    command = ["git", "archive", "--format=zip", RELEASE, "src"]
-    archive = subprocess.run(command, cwd=ROOT, check=True, capture_output=True).stdout
-    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
-    return folder / "src"
-
-
 async def measure(model):
     with ExitStack() as stack:
         folder, callers = Path(stack.enter_context(tempfile.TemporaryDirectory())), []
-        for name, source, flags in [
-            ("`timed`, `enforce=True`", SOURCE, ["--enforce"]),
-            ("`timed`", SOURCE, []),
-            (f"`timed` of 1.0.0 ({RELEASE})", released_source(folder), []),
-        ]:
-            with_source = ["env", f"PYTHONPATH={source}"]
-            serve = [*with_source, *TASKTIME, "serve", "--db", folder / f"{len(callers)}.db", *SETTINGS]
-            url = stack.enter_context(running(serve)).url
-            command = [*with_source, sys.executable, "-P", Path(__file__).with_name("bursts_caller.py"), url, *flags]
+        for name, flags in [("`timed`, `enforce=True`", ["--enforce"]), ("`timed`", [])]:
+            url = stack.enter_context(
+                running([*TASKTIME, "serve", "--db", folder / f"{len(callers)}.db", *SETTINGS])
+            ).url
+            command = [sys.executable, "-m", "benchmarks.bursts_caller", url, *flags]
             process = await asyncio.create_subprocess_exec(*command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             stack.callback(process.terminate)
             callers.append(Caller(name, process, deadline_moves=bool(flags)))

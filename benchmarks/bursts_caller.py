@@ -1,4 +1,4 @@
-"""One caller of benchmarks/bursts.py. It wraps each request in `timed`, with whichever tasktime is on its path.
+"""One caller of benchmarks/bursts.py. It wraps each request in `timed`.
 
 It reads lines of JSON: a request's start, and later its end. It writes one when it has the deadline, and one when
 the request has ended or been killed.

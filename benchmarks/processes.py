@@ -51,8 +51,9 @@ def running(command):
     try:
         with httpx.Client() as http:
             for _ in range(12_000):
+                assert process.poll() is None, f"{command} ended before it was ready"
                 with suppress(httpx.TransportError):
-                    if process.poll() is not None or http.get(f"http://127.0.0.1:{port}/readyz").is_success:
+                    if http.get(f"http://127.0.0.1:{port}/readyz").is_success:
                         break
                 time.sleep(0.01)
         yield Running(f"http://127.0.0.1:{port}", process.pid)
