@@ -1,9 +1,10 @@
-"""What a claim costs as the queue grows. Set BENCHMARK_DBS to three empty PostgreSQL URLs to measure there."""
+"""What a claim costs as the queue grows, on SQLite and on a PostgreSQL that it starts."""
 
 import os
 import random
 import tempfile
 import time
+from contextlib import closing
 from functools import partial
 
 from benchmarks.tables import Target, show_targets
@@ -20,6 +21,7 @@ from tasktime.storage.database import Database
 from tasktime.storage.planner import Planner
 from tasktime.storage.queue import TaskQueue
 from tasktime.storage.task_rows import TaskRows
+from tests.support.postgres import Postgres
 
 CLAIMS, GPU = 40, Gpu("many GPUs", 250)
 
@@ -62,19 +64,23 @@ def _ask(queue, planner, length):
     return elapsed / asked
 
 
-def run():
+def _measure(name, new_location):
     few, many = [80, 160, 240, 480, 800], [*range(1, 251), *range(501, 751)]
-    shapes = (1000, few), (100_000, few), (1000, many)
+    fleets = [_filled(new_location(), *shape) for shape in [(1000, few), (100_000, few), (1000, many)]]
+    short, long, varied = best_of(7, *(partial(seconds_of, partial(_claim, queue)) for queue, _ in fleets))
+    asks = best_of(3, partial(_ask, *fleets[0], 1000), partial(_ask, *fleets[1], 100_000))
+    claim_ms, ask_ms = 1000 * short / CLAIMS, 1000 * asks[0]
+    print(f"{name}: at 1,000 tasks a claim costs {claim_ms:.2f} ms, and a finish time {ask_ms:.2f} ms.\n")
+    return [
+        Target(f"{name}: claim at 100,000 queued tasks / at 1,000", long / short, 2),
+        Target(f"{name}: claim among 500 distinct VRAM demands / among 5", varied / short, 3),
+        Target(f"{name}: a task's finish time at 100,000 queued tasks / at 1,000", asks[1] / asks[0], 2),
+    ]
+
+
+def run():
     with tempfile.TemporaryDirectory() as folder:
-        locations = os.environ.get("BENCHMARK_DBS", "").split() or [f"{folder}/{number}.db" for number in range(3)]
-        fleets = [_filled(location, *shape) for location, shape in zip(locations, shapes, strict=True)]
-        short, long, varied = best_of(7, *(partial(seconds_of, partial(_claim, queue)) for queue, _ in fleets))
-        asks = best_of(3, partial(_ask, *fleets[0], 1000), partial(_ask, *fleets[1], 100_000))
-    print(f"At 1,000 tasks a claim costs {1000 * short / CLAIMS:.2f} ms, and a finish time {1000 * asks[0]:.2f} ms.\n")
-    return show_targets(
-        [
-            Target("claim at 100,000 queued tasks / at 1,000", long / short, 2),
-            Target("claim among 500 distinct VRAM demands / among 5", varied / short, 3),
-            Target("a task's finish time at 100,000 queued tasks / at 1,000", asks[1] / asks[0], 2),
-        ]
-    )
+        targets = _measure("SQLite", lambda: f"{tempfile.mkdtemp(dir=folder)}/queue.db")
+    with closing(Postgres()) as postgres:
+        targets += _measure("PostgreSQL", postgres.new_database)
+    return show_targets(targets)
