@@ -3,6 +3,7 @@ from itertools import count
 
 import pytest
 
+from tasktime.domain.identity import UNKNOWN_VRAM
 from tests.support.environment import eventually
 from tests.support.proxy import Proxy
 from tests.support.stand_in import StandIn
@@ -52,7 +53,8 @@ class Pair:
         self.only(self.a)
         job = {"task_type": "llm", "model": self.model, "input_tokens": 20, "completion_tokens": 11}
         times = {"first_token_seconds": 0.5, "longest_gap_seconds": gap_seconds}
-        sample = job | times | {"gpu_name": self.a.address, "gpu_vram": 1, "duration_seconds": 0.5 + 10 * gap_seconds}
+        times["duration_seconds"] = 0.5 + 10 * gap_seconds
+        sample = job | times | {"gpu_name": self.a.address, "gpu_vram": UNKNOWN_VRAM}
         self.proxy.post("/v2/samples", [sample] * 50)
         return self.a
 
