@@ -19,6 +19,8 @@ TOKENS, BUSY = 24, 0.6
 """Requests arrive at random, at this share of what one server could answer one by one."""
 WARM, FROZEN, THAWED, DEAD, BACK, COUNTED = 40, 60, 20, 10, 20, 40
 """The seconds of each stage. A server's share is counted in the first and the last."""
+PATIENCE_SECONDS = 120
+"""A thawed server tells its state only after the requests that piled up before it."""
 
 
 def run(model, peers):
@@ -59,13 +61,12 @@ class Server:
         self.url, self.process = self._stack.enter_context(running)
 
     def tokens(self):
-        return float(
-            re.search(r"^llamacpp:tokens_predicted_total (.+)", httpx.get(f"{self.url}/metrics").text, re.M)[1]
-        )
+        metrics = httpx.get(f"{self.url}/metrics", timeout=PATIENCE_SECONDS).text
+        return float(re.search(r"^llamacpp:tokens_predicted_total (.+)", metrics, re.M)[1])
 
     async def until_busy(self):
         """So that a fault meets a stream that is under way, if the server is in use at all."""
-        async with httpx.AsyncClient(base_url=self.url) as http:
+        async with httpx.AsyncClient(base_url=self.url, timeout=PATIENCE_SECONDS) as http:
             for _ in range(200):
                 slots = (await http.get("/slots")).json()
                 if any(slot["is_processing"] and 2 < slot["next_token"][0]["n_decoded"] < TOKENS / 2 for slot in slots):
