@@ -38,7 +38,8 @@ def _many_records(folder):
 
 def _replay(server, db):
     def replays():
-        return re.search(r'replays_total{cause="forget"} (.*)', httpx.get(f"{server.url}/metrics", timeout=60).text)[1]
+        metrics = httpx.get(f"{server.url}/metrics", timeout=60).text
+        return re.search(r'replays_total{cause="forget".*} (.*)', metrics)[1]
 
     before, began = replays(), time.perf_counter()
     with closing(Database(str(db))) as database, database.writing() as writing:
