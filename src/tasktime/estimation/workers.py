@@ -70,7 +70,7 @@ class Standing(NamedTuple):
     leaning: Verdict
     against_timeouts: bool = False
     in_doubt: bool = False
-    """It may have been slow: it timed out early, or only a load that no peer has met speaks for it."""
+    """It may have been slow: it timed out early, or only a load that most peers have not met speaks for it."""
     before_excuse: float | None = None
     """For the latter, its ratio if that load cost nothing."""
 
@@ -130,7 +130,7 @@ def summarize(worker: Worker, catalog: Catalog[Any]) -> WorkerSummary:
         remarks = {
             f"{max(slow, fast)} of them were far off, and a verdict takes {VOTES}": slow or fast,
             f"{timeouts} timed out and would have taken longer": timeouts,
-            f"{excused} ran under a higher load than any peer's, which may be the cause": excused,
+            f"{excused} ran under a higher load than most peers', which may be the cause": excused,
             "it was slow before, and no task has cleared it since": stays_slow,
         }
         took = f" took {ratio:.3g} times as long as the median worker's" if ratio else " tell nothing of its speed"
@@ -169,9 +169,9 @@ def _compare(name: str, task: WorkerTask, record: Record) -> Standing | None:
         return Standing(ratio, "slow")
     if ratio < 1 / WORKER_RATIO:
         return Standing(ratio, "fast")
-    if task.load and task.load > (busiest := max(others, key=lambda peer: peer.load)).load:
-        # The record has only this worker's word for what such a load costs.
-        unexcused = own / median * _cost_of_load(task, record) / _cost_of_load(busiest, record)
+    if task.load and task.load > (usual := sorted(others, key=lambda peer: peer.load)[len(others) // 2]).load:
+        # The record has only a minority's word for what such a load costs.
+        unexcused = own / median * _cost_of_load(task, record) / _cost_of_load(usual, record)
         if unexcused > WORKER_RATIO:
             return Standing(ratio, "normal", in_doubt=True, before_excuse=unexcused)
     return Standing(ratio, "normal")
