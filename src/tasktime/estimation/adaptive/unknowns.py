@@ -236,6 +236,8 @@ class Crowding(Struct, array_like=True, gc=False):
     swing: float = 0.0
     """The usual variance of the load while one task runs. For a random walk, that is half the square of the distance
     from its start to its mean."""
+    least_lately: float = 0.0
+    """The lightest load that the fit still follows. It falls at once, and rises towards the load of later tasks."""
 
     def stated(self, conditions: Conditions) -> Load:
         """The load as far as it is stated, and otherwise the usual one."""
@@ -267,10 +269,8 @@ class Crowding(Struct, array_like=True, gc=False):
         return Load(min(load.ahead, most.ahead), min(load.beside, most.beside)), times
 
     def is_well_outside(self, in_flight: int | None) -> bool:
-        least = (self.least or ALONE).beside
-        return in_flight is not None and not WELL_BELOW * (1 + least) <= 1 + in_flight <= WELL_ABOVE * (
-            1 + self.most.ahead
-        )
+        low, high = WELL_BELOW * (1 + self.least_lately), WELL_ABOVE * (1 + self.most.ahead)
+        return in_flight is not None and not low <= 1 + in_flight <= high
 
     def shows_cost(self, conditions: Conditions) -> bool:
         """Whether tasks have run near that load, and at loads far enough apart to tell what load costs."""
@@ -298,6 +298,8 @@ class Crowding(Struct, array_like=True, gc=False):
 
     def include(self, load: Load) -> None:
         """The fit has learned from a task at this load."""
+        lightest = min(self.least_lately, load.beside) if self.least else load.beside
+        self.least_lately = (1 + lightest) * math.pow((1 + load.beside) / (1 + lightest), LONG_MEMORY) - 1
         if load != self.least:
             self.least, self.most = Load(*map(min, load, self.least or load)), Load(*map(max, load, self.most))
 
