@@ -178,3 +178,28 @@ def test_tasks_that_were_stopped_early_do_not_make_a_slow_worker_normal_and_fini
         return worker(fleet).verdict, round(worker(fleet).summary.relative_duration)
 
     assert [run(6, 20), run(3, 2, timed_out=True), run(5, 5)] == [("slow", 4), ("slow", 4), ("normal", 1)]
+
+
+def test_two_slow_workers_under_a_load_that_most_have_not_met_do_not_clear_each_other(fleet):
+    def run(rounds, loads):
+        for _ in range(rounds):
+            for name, others in loads.items():
+                conditions = Conditions(in_flight=others, mean_in_flight=others)
+                learn(fleet, IMAGE, 20 if name in ("old", "new") else 5, worker=name, conditions=conditions)
+
+    run(10, dict.fromkeys(["a", "b", "c", "old"], 0))
+    run(14, {"a": 0, "b": 0, "c": 0, "new": 1, "old": 1})
+    assert [worker(fleet, name).verdict for name in ("a", "old", "new")] == ["normal", "slow", "not judged"]
+    assert worker(fleet, "new").summary.relative_duration == pytest.approx(4, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("loaded", "labels"), [(None, ["running long", "overdue"]), (["qwen"], ["overdue", "overdue"])]
+)
+def test_a_task_that_may_be_loading_its_model_is_not_overdue_until_a_load_has_had_its_time(fleet, loaded, labels):
+    for number in range(40):
+        switched = number % 8 == 7
+        learn(fleet, IMAGE, 42 if switched else 2, conditions=Conditions(model_switched=switched))
+    fleet.create(workload=IMAGE)
+    fleet.start(loaded=loaded)
+    assert [fleet.wait(seconds) or view(fleet).standing.label for seconds in (22, 33)] == labels

@@ -34,7 +34,10 @@ class QueueState:
     @cached_property
     def running(self) -> list[TaskView]:
         """The most overdue first."""
-        views = [TaskView(task, self._now, self._under_load(task)) for task in self._running]
+        views = [
+            TaskView(task, self._now, self._under_load(task), possible_load_seconds=self._possible_load(task))
+            for task in self._running
+        ]
         return sorted(views, key=lambda view: (not view.may_have_hung, -view.lateness))
 
     def view(self, task: TaskState, eta: Eta) -> TaskView:
@@ -47,7 +50,15 @@ class QueueState:
         estimates = tuple((gpu, estimate) for gpu in gpus if (estimate := self._estimate(replace(job, gpu=gpu))))
         if run := self._under_load(task):
             run = runs.with_time_for_load(self._engine, task, run, self._activity(run), self._now)
-        return TaskView(task, self._now, run, eta, estimates, takers)
+        return TaskView(task, self._now, run, eta, estimates, takers, self._possible_load(task))
+
+    def _possible_load(self, task: TaskState) -> float:
+        run = task.run
+        if not (run and run.mark and run.mark.conditions.model_switched is None):
+            return 0.0
+        loading = replace(QUOTED, model_switched=True)
+        estimate = self._estimate(Question(task.order.model, task.order.workload, run.gpu, conditions=loading))
+        return runs.span_of(estimate).load_seconds if estimate and "model_switch" not in estimate.assumed else 0.0
 
     def _under_load(self, task: TaskState) -> TaskRun | None:
         """A task that is late because others have joined it is set beside tasks at that load, as its deadline is."""

@@ -100,6 +100,8 @@ class TaskView(NamedTuple):
     estimates: tuple[tuple[Gpu, Estimate], ...] = ()
     """Of such a task as things stand now, on each GPU where it runs or may run."""
     takers: Takers = Takers()
+    possible_load_seconds: float = 0.0
+    """What a load of its model has taken, if nobody knows whether its worker had it loaded."""
 
     @property
     def run(self) -> TaskRun | None:
@@ -125,7 +127,7 @@ class TaskView(NamedTuple):
     def lateness(self) -> float:
         """A running task's time so far, over the time at which it is overdue."""
         overdue = max(self._seconds_for(_OVERDUE_SHARE), _OVERDUE_TIMES * self._seconds_for(0.5))
-        return self._heard_seconds / (overdue + _GRACE_SECONDS)
+        return self._heard_seconds / (overdue + self.possible_load_seconds + _GRACE_SECONDS)
 
     @property
     def first_estimate_seconds(self) -> float:
