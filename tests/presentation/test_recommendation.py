@@ -16,6 +16,7 @@ from tasktime.estimation.scorecard import HISTORY, Point, Scorecard
 from tasktime.presentation.charts import TaskCharts
 from tasktime.presentation.recommendation import recommend
 from tasktime.settings import POLICIES
+from tests.support.environment import EXAMPLE
 
 
 def trace(count, spread=0.05):
@@ -74,12 +75,36 @@ def test_it_recommends_what_keeps_to_the_target_unless_something_beats_that(stea
     assert advice.command == (flags and f"tasktime serve --policy {flags} --min-timeout-seconds 1")
 
 
-@given(st.lists(st.tuples(st.integers(0, 3), st.integers(10, 13)), min_size=5, max_size=5))
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(20, 26)), min_size=5, max_size=5))
 def test_nothing_in_the_tables_beats_the_recommendation_on_both_counts(steady, pairs):
     effects = dict(zip(("relay", "fixed", "adaptive", "stricter", "looser"), pairs, strict=True))
-    best = recommend(with_effects(steady, **effects)).option
-    ours = best.effect.killed, best.held_seconds
-    assert [pair for pair in pairs if pair != ours and pair[0] <= ours[0] and pair[1] <= ours[1]] == []
+    advice = recommend(with_effects(steady, **effects))
+    ours = advice.option.effect.killed, advice.option.held_seconds
+    no_worse = [pair for pair in pairs if pair != ours and pair[0] <= ours[0] and pair[1] <= ours[1]]
+    assert all(killed == ours[0] and ours[1] <= 1.1 * held for killed, held in no_worse)
+    assert bool(no_worse) == any("So small a gain" in each for each in advice.reasons)
+
+
+def test_a_higher_target_is_not_recommended_for_a_trivial_gain(steady):
+    advice = recommend(with_effects(steady, relay=(5, 20), looser=(0, 29)))
+    assert advice.headline == "Use the adaptive policy with a target of 0.1%."
+    assert "With the adaptive policy with a target of 10%, a GPU is held for 29 s. So small a gain" in advice.reasons[1]
+
+
+def test_it_says_why_a_row_that_only_looks_better_is_passed_over(steady):
+    cut_off = replace(
+        steady, results=[replace(each, effect=replace(each.effect, unknown=1)) for each in steady.results]
+    )
+    advice = recommend(with_effects(cut_off, relay=(5, 20), looser=(0, 11)))
+    assert advice.headline == "Use the adaptive policy with a target of 0.1%."
+    assert "held for 11 s. But that may kill more of the tasks whose lengths are unknown." in advice.reasons[1]
+
+
+def test_a_summary_of_several_files_says_what_a_higher_target_allows(tasktime):
+    tasktime("backtest", EXAMPLE, EXAMPLE, "--min-timeout-seconds", 1, "--report", "report.html")
+    report = Path("report.html").read_text()
+    summary = report[report.index("Summary of the files") : report.index('<section id="file-1">')]
+    assert summary.count("This target lets deadlines kill") == summary.count("tasktime serve") == 2
 
 
 def test_a_higher_target_that_wins_comes_with_what_it_allows(steady):

@@ -15,6 +15,8 @@ from tasktime.presentation.misses import Misses, target_of
 from tasktime.settings import Settings
 
 LEAST_WARM_TASKS = 100
+_ALIKE = 1.1
+"""Holds within this factor of each other are no reason to allow more kills."""
 _APPLIED = ("timeout_multiplier", "min_timeout_seconds", "max_timeout_seconds", "max_worker_slowdown")
 """Settings that shape deadlines. The command repeats those that the backtest was given."""
 
@@ -62,6 +64,8 @@ class Recommendation(NamedTuple):
     headline: str
     reasons: list[str]
     option: Option | None = None
+    risk: str = ""
+    """The one of the reasons that must stand wherever the command does."""
 
     @property
     def command(self) -> str | None:
@@ -96,14 +100,21 @@ def recommend(comparison: Comparison) -> Recommendation:
         return Recommendation("This file is too small to support a recommendation.", [reason])
     fixed = Option(None, comparison.fixed) if comparison.fixed else None
     wanted = _on_target(comparison)
-    best = _unbeaten(wanted, [*targets(comparison), *policies(comparison), *filter(None, [fixed])])
-    reasons = [f"On this file it {best.in_words()} on average."]
+    rivals = [*targets(comparison), *policies(comparison), *filter(None, [fixed])]
+    best = _unbeaten(wanted, rivals)
+    reasons = [f"On this file it {best.in_words()} on average.", *_passed_over(best, rivals)]
     if best is not wanted:
         reasons.append(f"It is no worse on either count than {wanted.name}, which {wanted.in_words()}.")
     if fixed and best is not fixed:
         reasons.append(f"In comparison, {fixed.name} {fixed.in_words()}.")
-    headline = f"{'Keep' if best is fixed else 'Use'} {best.name}."
-    return Recommendation(headline, [*reasons, *_cautions(comparison, best, wanted)], best)
+    headline, risk = f"{'Keep' if best is fixed else 'Use'} {best.name}.", ""
+    if (best.target or 0) > first.settings.target_miss_rate:
+        risk = (
+            f"This target lets deadlines kill {units.percent(best.target)} of honest tasks if your traffic changes. "
+            f"Stay at {units.percent(wanted.target)} if you cannot accept that."
+        )
+        reasons.append(risk)
+    return Recommendation(headline, [*reasons, *_cautions(comparison, best, wanted)], best, risk)
 
 
 def _on_target(comparison: Comparison) -> Option:
@@ -115,20 +126,32 @@ def _on_target(comparison: Comparison) -> Option:
 
 
 def _unbeaten(option: Option, rivals: list[Option]) -> Option:
-    """Of those that beat it, the one that holds least, which nothing beats. The lowest target wins a tie."""
-    better = [each for each in rivals if each.beats(option)]
-    return min(better, key=lambda each: (each.held_seconds, each.effect.killed, each.target or 0), default=option)
+    """Among it and those that beat it, the most careful of those that hold about the least."""
+    better = [option, *(each for each in rivals if each.beats(option))]
+    least = min(each.held_seconds for each in better)
+    alike = [each for each in better if each.held_seconds <= _ALIKE * least]
+    return min(alike, key=lambda each: (each.effect.killed, each.target or 0, each.held_seconds))
+
+
+def _passed_over(best: Option, rivals: list[Option]) -> list[str]:
+    """Why not the row that looks better in the tables, if there is one."""
+    shorter = [each for each in rivals if each.held_seconds < best.held_seconds]
+    tempting = [each for each in shorter if each.effect.killed <= best.effect.killed]
+    if not tempting:
+        return []
+    rival = min(tempting, key=lambda each: (each.held_seconds, each.target or 0))
+    why = (
+        "So small a gain is not worth a target that allows more kills."
+        if rival.beats(best)
+        else "But that may kill more of the tasks whose lengths are unknown."
+    )
+    return [f"With {rival.name}, a GPU is held for {units.duration(rival.held_seconds)}. {why}"]
 
 
 def _cautions(comparison: Comparison, best: Option, wanted: Option) -> list[str]:
     first, misses, cautions = comparison.results[0], best.misses, []
     if remark := units.logged_timeouts(first.log):
         cautions.append(f"{remark} If they were honest, real deadlines will grow longer than these.")
-    if (best.target or 0) > first.settings.target_miss_rate:
-        cautions.append(
-            f"This target lets deadlines kill {units.percent(best.target)} of honest tasks if your traffic changes. "
-            f"Stay at {units.percent(wanted.target)} if you cannot accept that."
-        )
     if best.settings and best.settings.policy == "relay" and len(comparison.results) > 1:
         adaptive, relay = (units.off_by(result.at_start.warm_error) for result in comparison.results)
         cautions.append(
