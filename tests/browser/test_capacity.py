@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.environment import EXAMPLE
 from tests.support.pages import MARKUP, drawn
+from tests.support.server import SAMPLE
 
 pytestmark = pytest.mark.browser
 
@@ -35,3 +36,14 @@ def test_the_dashboard_plans_for_its_latest_samples(serve, page, audit):
     expect(page.get_by_text("samples of this model").first).to_be_visible()
     assert drawn(page.locator("canvas").first)
     audit()
+
+
+def test_the_dashboard_says_which_configuration_it_plans_for_and_takes_another(serve, page):
+    server = serve()
+    timed = [SAMPLE | {"quantize_bits": 4}] * 12
+    assert server.http.post("/v2/samples", json=timed).is_success
+    page.goto(f"{server.url}/capacity?within_seconds=60&rate=0.1&model=qwen&completion_tokens=80&input_tokens=500")
+    expect(page.get_by_text("This is for qwen (4-bit), the configuration that was timed most.")).to_be_visible()
+    page.get_by_label("Data type").fill("float32")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("The configuration qwen (float32) has not been timed.")).to_be_visible()

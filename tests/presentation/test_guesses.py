@@ -97,3 +97,23 @@ def test_the_summary_has_the_load_and_a_cache_that_no_task_had_is_assumed(taskti
     assert "others in flight 3, cached tokens 400, model must load yes" in " ".join(out.split())
     assert "cache (assumed)" in out
     assert "--cached-tokens: must be at most the input tokens (500)" in tasktime(*job, 501).err
+
+
+def test_a_job_alone_is_extrapolated_once_the_fit_has_long_followed_busy_tasks(tasktime):
+    def after(loads):
+        load(
+            tasktime, [SAMPLE | {"in_flight": n, "duration_seconds": 2 + n, "worker": f"w{len(loads)}"} for n in loads]
+        )
+        job = ["estimate", "--model", "qwen", "--input-tokens", 500, "--max-new-tokens", 80, "--in-flight", 0, "--json"]
+        return tasktime(*job).json[0]["basis"]["extrapolated"]
+
+    assert [after([0] * 20 + [40] * 5), after([40] * 100), after([0] * 3)] == [False, True, False]
+
+
+@pytest.mark.parametrize("named", [["--model", "qwen", "--dtype", "float32"], ["--model", "qwen (float32)"]])
+def test_a_plan_says_which_data_type_it_chose_and_takes_another(tasktime, short_plans, named):
+    load(tasktime, [SAMPLE | {"dtype": "float16"}] * 12 + [SAMPLE | {"dtype": "float32", "duration_seconds": 10}] * 11)
+    job = ["plan", "--rate", 1, "--input-tokens", 500, "--completion-tokens", 80, "--within", 30, "--slots", 1]
+    chosen, other = (" ".join(tasktime(*job, *model).out.split()) for model in (["--model", "qwen"], named))
+    assert "On RTX 4090 this plan is for qwen (float16), which was timed most, and not for qwen (float32)." in chosen
+    assert "3 × RTX 4090" in chosen and "11 × RTX 4090" in other and "timed most" not in other

@@ -23,6 +23,7 @@ from tasktime.domain import checks
 from tasktime.domain.capacity import Goal
 from tasktime.domain.errors import InvalidInput, did_you_mean
 from tasktime.domain.identity import Gpu, Model
+from tasktime.domain.question import Question
 from tasktime.domain.sample import Sample
 from tasktime.estimation.engine import Engine
 from tasktime.estimation.job_times import PlainJob
@@ -30,6 +31,7 @@ from tasktime.estimation.serialization import Array
 from tasktime.fleet import capacity
 from tasktime.fleet.simulation import MOST_ARRIVALS, MOST_WORKERS
 from tasktime.presentation import units
+from tasktime.presentation.calculation import choose_model
 from tasktime.presentation.capacity import COSTS, PlanView
 from tasktime.sources.timings import HowToRead, Timings
 
@@ -125,7 +127,11 @@ def plan(
 
 
 def _stated_job(engine: Engine, fields: dict[str, Any]) -> PlainJob:
-    return PlainJob(*read_job({"task_type": engine.task_types.likeliest(fields).name} | fields, engine.task_types))
+    model, workload = read_job({"task_type": engine.task_types.likeliest(fields).name} | fields, engine.task_types)
+    choice = choose_model(engine, Question(model, workload), fields)
+    if choice.remark and engine.catalog:
+        tell(choice.remark)
+    return PlainJob(choice.question.model, workload)
 
 
 def _history(config: Config) -> Iterator[Sample]:

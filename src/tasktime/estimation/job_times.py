@@ -71,6 +71,8 @@ class Belief(Struct, frozen=True, kw_only=True):
     record: int
     basis: Basis
     fits: bool | None
+    timed_as: Sequence[Model] = ()
+    """The data types that match a job which names none, the one with most samples first. The belief is of that one."""
     is_blind: bool = False
     """It rests on nothing that is known of the model."""
     is_unscaled: bool = False
@@ -198,8 +200,9 @@ class _Kind:
         engine, layout = self._engine, self._layout
         question = Question(self._model, self._example, gpu, conditions=_WARM)
         with engine.held():
-            estimate, forecast = engine.estimate(question), _forecast(engine, question)
-            belief = Belief(model=self._model, record=-1, basis=estimate.basis, fits=estimate.fits)
+            estimate, forecasts = engine.estimate(question), _forecasts(engine, question)
+            forecast, timed_as = next(iter(forecasts), None), [each.record.model for each in forecasts]
+            belief = Belief(model=self._model, record=-1, basis=estimate.basis, fits=estimate.fits, timed_as=timed_as)
             if forecast is None:  # the `relay` policy knows a straight line, and nothing of load or luck
                 weights, share, cliff, lucks = engine.policy.coefficients(question.query()), 0.0, None, np.ones(1)
                 first_tokens = None
@@ -267,8 +270,8 @@ class _Kind:
             return length
         if budget not in self._lengths:
             with self._engine.held():
-                forecast = _forecast(self._engine, Question(self._model, workload, min_vram=0))
-                seen = _seen_lengths(forecast.evidence.lengths, budget) if forecast else None
+                forecasts = _forecasts(self._engine, Question(self._model, workload, min_vram=0))
+                seen = _seen_lengths(forecasts[0].evidence.lengths, budget) if forecasts else None
             if seen is None:
                 self.assumes_lengths = True
                 seen = np.array([self._engine.settings.default_max_new_tokens if budget is None else budget], float)
@@ -276,12 +279,12 @@ class _Kind:
         return int(self._lengths[budget][int(drawn * len(self._lengths[budget]))])
 
 
-def _forecast(engine: Engine, question: Question) -> Forecast | None:
-    """Where several records match, that of the one with most samples. The `relay` policy has none."""
+def _forecasts(engine: Engine, question: Question) -> list[Forecast]:
+    """Of the records that match, the one with most samples first. The `relay` policy has none."""
     if not isinstance(engine.policy, AdaptivePolicy):
-        return None
+        return []
     forecasts = engine.policy.forecasts(question.query(), engine.job(question))
-    return max(forecasts, key=lambda forecast: forecast.record.samples)
+    return sorted(forecasts, key=lambda forecast: -forecast.record.samples)
 
 
 def _learned(belief: Belief, forecast: Forecast) -> Belief:

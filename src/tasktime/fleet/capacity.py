@@ -241,6 +241,11 @@ class _Search:
                 "For a server that batches, say how many slots it has."
             )
         for pool in pools:
+            for chosen, *others in (belief.timed_as for belief in pool.beliefs if len(belief.timed_as) > 1):
+                yield (
+                    f"On {pool.gpu.name} this plan is for {chosen}, which was timed most, and not for "
+                    f"{' or '.join(map(str, others))}. Name a data type to plan for another."
+                )
             room = min(belief.room_for_jobs for belief in pool.beliefs)
             if pool.seen < pool.slots and max(room, 1) < pool.slots:
                 yield (

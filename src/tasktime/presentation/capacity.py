@@ -19,7 +19,7 @@ _KEY = (
 )
 _LITTLE_HEADROOM = 0.1
 COSTS = "Each, an hour", "Cost a month", "Per 1,000 tasks", "Per million tokens"
-_ASKED_OF_AN_LLM, _TEXTS = ("input_tokens", "completion_tokens"), ("gpus", "slots", "rate", "model")
+_ASKED_OF_AN_LLM, _TEXTS = ("input_tokens", "completion_tokens"), ("gpus", "slots", "rate", "model", "dtype")
 _PERIODS = ("a second", 1), ("a minute", 60), ("an hour", 3600)
 
 
@@ -154,7 +154,7 @@ def form_of(definition: Definition, given: Mapping[str, str], errors: Mapping[st
         },
         "GPUs": {"gpus": "Cards and hourly prices", "slots": "Jobs at once on each"},
         "Traffic": {"rate": "Arrivals a second", "growth": "Times as many", "model": "Model"}
-        | {size: units.field(size) for size in sizes},
+        | {name: units.field(name) for name in ("dtype", *sizes)},
     }
     values = {"share": "95", "growth": "1", **given}
     return {

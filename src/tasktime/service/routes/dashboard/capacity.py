@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 from litestar import Response
+from msgspec.structs import replace
 
 from tasktime.backtesting.timeline import started_at
 from tasktime.codec.capacity import read_offers, read_rate
@@ -12,9 +13,11 @@ from tasktime.codec.flat import read_job
 from tasktime.codec.vocabulary import JOB_FIELDS, Field
 from tasktime.domain.capacity import CapacityPlan, Goal
 from tasktime.domain.errors import InvalidInput
+from tasktime.domain.question import Question
 from tasktime.estimation import views
 from tasktime.estimation.job_times import PlainJob
 from tasktime.fleet import capacity
+from tasktime.presentation.calculation import choose_model
 from tasktime.presentation.capacity import PlanView, form_of
 from tasktime.service.replies import AnyRequest
 from tasktime.service.requests import query_number, runtime_of, typed_query
@@ -62,11 +65,13 @@ def _plan(runtime: Runtime, definition: Definition, query: dict[str, str]) -> Ca
         raise InvalidInput("share", "must lie between 0 and 100, such as 95")
     if within is None and first_token is None:
         raise InvalidInput("within_seconds", "give this, or a time to the first token, or both")
-    goal = Goal((percent or 95) / 100, within, first_token)
+    goal, remark = Goal((percent or 95) / 100, within, first_token), ""
     if "model" in query:
         known = JOB_FIELDS | dict.fromkeys(definition.extra_sizes, Field("size", ""))
-        sizes = {name: value for name, value in query.items() if name in ("model", *definition.sizes)}
-        jobs = [PlainJob(*read_job(typed_query(sizes | {"task_type": definition.name}, known), engine.task_types))]
+        given = {name: value for name, value in query.items() if name in ("model", "dtype", *definition.sizes)}
+        model, workload = read_job(typed_query(given | {"task_type": definition.name}, known), engine.task_types)
+        choice = choose_model(engine, Question(model, workload), given)
+        jobs, remark = [PlainJob(choice.question.model, workload)], choice.remark
         if "rate" not in query:
             raise InvalidInput("rate", "required with a model")
     else:
@@ -89,11 +94,12 @@ def _plan(runtime: Runtime, definition: Definition, query: dict[str, str]) -> Ca
     if not _planning.acquire(blocking=False):
         raise InvalidInput("plan", "another is being made; try again in a moment")
     try:
-        return capacity.plan(
+        found = capacity.plan(
             engine, times, jobs, offers, goal, growth=1 if growth is None else growth, on_trial=on_trial
         )
     finally:
         _planning.release()
+    return replace(found, notes=(remark, *found.notes)) if remark else found
 
 
 ROUTES = [capacity_plan]
