@@ -148,7 +148,7 @@ def _workers(runtime: Runtime) -> Iterator[Metric]:
     engine, pause = runtime.engine, runtime.pacing.give_way
     summaries = map(engine.worker, _paced(list(engine.workers), pause))
     verdicts = [summary.verdict if summary.judged else "unjudged" for summary in summaries]
-    workers = GaugeMetricFamily("tasktime_workers", "Named workers by verdict.", labels=["verdict"])
+    workers = GaugeMetricFamily("tasktime_workers", "Workers that have a sample, by verdict.", labels=["verdict"])
     for verdict in ("normal", "slow", "fast", "unjudged"):
         workers.add_metric([verdict], verdicts.count(verdict))
     yield workers
