@@ -85,10 +85,17 @@ def test_nothing_in_the_tables_beats_the_recommendation_on_both_counts(steady, p
     assert bool(no_worse) == any("So small a gain" in each for each in advice.reasons)
 
 
-def test_a_higher_target_is_not_recommended_for_a_trivial_gain(steady):
-    advice = recommend(with_effects(steady, relay=(5, 20), looser=(0, 29)))
+@pytest.mark.parametrize(
+    ("effects", "rival"),
+    [
+        ({"relay": (5, 20), "looser": (0, 29)}, "adaptive policy with a target of 10%"),
+        ({"relay": (0, 29)}, "relay policy"),
+    ],
+)
+def test_a_higher_target_or_none_is_not_recommended_for_a_trivial_gain(steady, effects, rival):
+    advice = recommend(with_effects(steady, **effects))
     assert advice.headline == "Use the adaptive policy with a target of 0.1%."
-    assert "With the adaptive policy with a target of 10%, a GPU is held for 29 s. So small a gain" in advice.reasons[1]
+    assert f"The {rival} would have held it for 29 s. So small a gain" in advice.reasons[1]
 
 
 def test_it_says_why_a_row_that_only_looks_better_is_passed_over(steady):
@@ -97,7 +104,7 @@ def test_it_says_why_a_row_that_only_looks_better_is_passed_over(steady):
     )
     advice = recommend(with_effects(cut_off, relay=(5, 20), looser=(0, 11)))
     assert advice.headline == "Use the adaptive policy with a target of 0.1%."
-    assert "held for 11 s. But that may kill more of the tasks whose lengths are unknown." in advice.reasons[1]
+    assert "held it for 11 s. But that may kill more of the tasks whose lengths are unknown." in advice.reasons[1]
 
 
 def test_a_summary_of_several_files_says_what_a_higher_target_allows(tasktime):

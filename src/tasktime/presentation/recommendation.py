@@ -39,6 +39,11 @@ class Option(NamedTuple):
         return target_of(self.settings) if self.settings else None
 
     @property
+    def allowed_share(self) -> float:
+        """Of honest tasks killed. A policy with no target promises nothing, and one's own timeout adds no risk."""
+        return (self.target or 1.0) if self.settings else 0.0
+
+    @property
     def misses(self) -> Misses:
         """Among the tasks that finished. A target is for those, since a logged timeout may have hung."""
         effect = self.effect
@@ -130,7 +135,7 @@ def _unbeaten(option: Option, rivals: list[Option]) -> Option:
     better = [option, *(each for each in rivals if each.beats(option))]
     least = min(each.held_seconds for each in better)
     alike = [each for each in better if each.held_seconds <= _ALIKE * least]
-    return min(alike, key=lambda each: (each.effect.killed, each.target or 0, each.held_seconds))
+    return min(alike, key=lambda each: (each.effect.killed, each.allowed_share, each.held_seconds))
 
 
 def _passed_over(best: Option, rivals: list[Option]) -> list[str]:
@@ -139,13 +144,13 @@ def _passed_over(best: Option, rivals: list[Option]) -> list[str]:
     tempting = [each for each in shorter if each.effect.killed <= best.effect.killed]
     if not tempting:
         return []
-    rival = min(tempting, key=lambda each: (each.held_seconds, each.target or 0))
+    rival = min(tempting, key=lambda each: (each.held_seconds, each.allowed_share))
     why = (
-        "So small a gain is not worth a target that allows more kills."
+        "So small a gain is not worth the risk of more kills."
         if rival.beats(best)
         else "But that may kill more of the tasks whose lengths are unknown."
     )
-    return [f"With {rival.name}, a GPU is held for {units.duration(rival.held_seconds)}. {why}"]
+    return [f"{rival.name.capitalize()} would have held it for {units.duration(rival.held_seconds)}. {why}"]
 
 
 def _cautions(comparison: Comparison, best: Option, wanted: Option) -> list[str]:
