@@ -66,31 +66,38 @@ def each_request_that_finishes_is_learned(proxy):
     assert proxy.metric("attempts_total", end="failed") == proxy.metric("overdue_total") == 0
 
 
+def cached(create, **request):
+    """The second answer. Even at temperature 0, a server may answer a prompt otherwise once it has cached it."""
+    create(**request)
+    return create(**request)
+
+
 def test_chat_and_completions(proxy):
     sdk, how = proxy.openai, {"model": MODEL, "max_tokens": 8, "temperature": 0}
     assert any(model.id.startswith(MODEL) for model in sdk.models.list())
-    whole = sdk.chat.completions.create(messages=HELLO, **how).choices[0].message.content
+    whole = cached(sdk.chat.completions.create, messages=HELLO, **how).choices[0].message.content
     chunks = list(sdk.chat.completions.create(messages=HELLO, stream=True, **how))
     assert whole and "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole
     assert not any(chunk.usage for chunk in chunks)
     counted = sdk.chat.completions.create(messages=HELLO, stream=True, stream_options={"include_usage": True}, **how)
     assert list(counted)[-1].usage.completion_tokens > 0
-    whole = sdk.completions.create(prompt="One, two,", **how).choices[0].text
+    whole = cached(sdk.completions.create, prompt="One, two,", **how).choices[0].text
     chunks = list(sdk.completions.create(prompt="One, two,", stream=True, **how))
     assert whole and "".join(chunk.choices[0].text for chunk in chunks) == whole
 
 
 def test_responses(proxy):
     sdk, how = proxy.openai, {"model": MODEL, "input": "Say hello.", "max_output_tokens": 8, "temperature": 0}
-    whole = sdk.responses.create(**how).output_text
+    whole = cached(sdk.responses.create, **how).output_text
     events = list(sdk.responses.create(stream=True, **how))
     assert whole and "".join(event.delta for event in events if event.type == "response.output_text.delta") == whole
 
 
 def test_messages(proxy):
     sdk, how = proxy.anthropic, {"model": MODEL, "messages": HELLO, "max_tokens": 8, "extra_body": {"temperature": 0}}
+    whole = cached(sdk.messages.create, **how).content[0].text
     with sdk.messages.stream(**how) as stream:
-        assert stream.get_final_text() == sdk.messages.create(**how).content[0].text != ""
+        assert stream.get_final_text() == whole != ""
 
 
 def test_openais_tool_calls(proxy):
