@@ -121,6 +121,7 @@ def test_a_read_timeout_is_short_only_for_a_request_that_cannot_be_queued(connec
         ([], 101, "first_token", "No first token came in 101.0 s; the limit is 100.0 s"),
         ([1, 0.01], 2, "stall", "The stream stalled for 2.0 s; the limit is 0.1 s"),
         ([1, 0.08, 0.08], 0, "stall", "The stream slowed to a trickle"),
+        ([1, *[0.03] * 4], 0.09, "stall", "The stream stalled for 0.1 s, after falling behind; the limit is 0.1 s"),
         ([1], 200, "whole_task", "The stream outlasted max_timeout_seconds, which is 200 s"),
     ],
 )

@@ -134,6 +134,12 @@ def test_outputs_that_arrive_together_each_count_towards_the_pace(pair, outputs_
     assert last in pair.chat(stream=True).content[-400:]
 
 
+def test_a_stream_that_falls_a_little_behind_and_then_stops_has_stalled(pair):
+    server = pair.taught(gap_seconds=0.002)
+    server.fault, server.fault_after, server.gap_seconds = "stalls", 3, 0.15
+    assert b"stalled" in pair.chat(stream=True).content[-400:]
+
+
 def test_a_stream_that_waits_behind_a_long_call_that_is_not_streamed_is_spared(pair):
     server = pair.only(pair.a)
     server.gap_seconds = 0.002

@@ -35,10 +35,12 @@ class Silence:
             case "first_token":
                 limit = f"{limits.first_token_timeout_seconds:.1f} s, besides any wait behind others"
                 return f"No first token came in {seconds:.1f} s; the limit is {limit}"
-            case "stall" if silent >= (limits.stall_timeout_seconds or 0):
-                return f"The stream stalled for {silent:.1f} s; the limit is {limits.stall_timeout_seconds:.1f} s"
-            case "stall":
+            case "stall" if self.pulse.is_trickle(seconds, limits):
                 return f"The stream slowed to a trickle; the limit is a mean gap of {limits.trickle_seconds:.2g} s"
+            case "stall":
+                stall = limits.stall_timeout_seconds or 0
+                behind = ", after falling behind" * (silent < stall)
+                return f"The stream stalled for {silent:.1f} s{behind}; the limit is {stall:.1f} s"
             case _:
                 return f"The stream outlasted max_timeout_seconds, which is {limits.max_timeout_seconds:g} s"
 

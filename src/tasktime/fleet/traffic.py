@@ -132,6 +132,11 @@ class Pulse(Struct, frozen=True, omit_defaults=True, gc=False):
         gap = max(seconds - self.last_seconds, self.longest_gap_seconds or 0.0)
         return Pulse(self.first_seconds, seconds, gap, self.outputs + 1)
 
+    def is_trickle(self, seconds: float, deadline: Deadline) -> bool:
+        """Whether a task that is overdue after so many seconds still gives output, at about its own slow pace."""
+        longest_usual = min(2 * (self.longest_gap_seconds or 0), deadline.stall_timeout_seconds or 0)
+        return seconds - self.last_seconds < longest_usual
+
     def due(self, deadline: Deadline, queued_seconds: float = 0.0, slowdown: float = 1.0) -> tuple[float, LimitPassed]:
         """When the task is overdue as things stand, and by which limit.
 

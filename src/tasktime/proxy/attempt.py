@@ -145,8 +145,7 @@ class Attempt:
 
     def _lateness(self, now: float) -> str:
         seconds = now - self._began
-        silent = seconds - self._pulse.last_seconds
-        is_trickle = silent < (self._deadline.stall_timeout_seconds or 0)
+        silent, is_trickle = seconds - self._pulse.last_seconds, self._pulse.is_trickle(seconds, self._deadline)
         return {
             "whole_task": f"had not finished after {seconds:.1f} s",
             "first_token": f"gave no output in {seconds:.1f} s",
