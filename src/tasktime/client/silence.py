@@ -2,7 +2,7 @@
 
 from tasktime.domain.answers import Basis, Deadline
 from tasktime.domain.sample import LimitPassed
-from tasktime.fleet.traffic import Pulse
+from tasktime.fleet.pulse import Pulse
 
 _NO_BASIS = Basis(samples=0, cold_start=True, fallback_used=True, extrapolated=False, description="a fallback")
 

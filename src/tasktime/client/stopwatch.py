@@ -15,7 +15,8 @@ from tasktime.domain.identity import Model, as_executed, checked_gpu
 from tasktime.domain.question import Question
 from tasktime.domain.sample import LimitPassed, Outcome, Sample
 from tasktime.domain.workload import with_output
-from tasktime.fleet.traffic import Pulse, Traffic
+from tasktime.fleet.pulse import Pulse
+from tasktime.fleet.traffic import Traffic
 
 TOGETHER_SECONDS = 1.0
 """Calls that start this close together may reach a server in any order, as each first waits for its deadline."""

@@ -16,8 +16,8 @@ from tasktime.domain.errors import InvalidInput
 from tasktime.domain.identity import Model
 from tasktime.domain.question import Question
 from tasktime.domain.sample import LimitPassed, Outcome, Sample
+from tasktime.fleet.pulse import Pulse
 from tasktime.fleet.router import Option
-from tasktime.fleet.traffic import Pulse
 from tasktime.proxy.apis import Request
 from tasktime.proxy.caller import Caller
 from tasktime.proxy.relay import SERVERS_FAULT, End, Ending, Relay

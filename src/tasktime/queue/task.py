@@ -11,7 +11,8 @@ from tasktime.domain.identity import Gpu
 from tasktime.domain.order import Capability, Order
 from tasktime.domain.sample import LimitPassed
 from tasktime.fleet.plan import Span
-from tasktime.fleet.traffic import Mark, Pulse
+from tasktime.fleet.pulse import Pulse
+from tasktime.fleet.traffic import Mark
 
 Status = Literal["queued", "started", "score_ready", "validated", "succeeded", "failed", "invalidated", "aborted"]
 TERMINAL: frozenset[Status] = frozenset({"succeeded", "failed", "invalidated", "aborted"})
