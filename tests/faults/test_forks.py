@@ -1,4 +1,4 @@
-"""Clients and stores in programs that fork, or that go on after `close`."""
+"""Clients and stores in programs that fork, exit, or go on after `close`."""
 
 import subprocess
 import sys
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.faults
 
 GPU, MODEL = Gpu("G", 24), Model("m")
 PRELUDE = """
-import os, signal, socket, sys, threading
+import atexit, os, signal, socket, sys, threading
 from tasktime import Gpu, Model, SdWorkload, Store
 from tasktime.client.address import Address
 from tasktime.client.reporter import Reporter
@@ -33,6 +33,12 @@ with socket.create_server(("127.0.0.1", 0)) as silent:
     if not (child := fork()):
         sys.exit()
     os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+REPORTS_WHILE_EXITING = """
+reporter = Reporter(Address.of(sys.argv[1], None))
+for name in "ab":
+    atexit.register(reporter.add, Sample(**job, sample_id=name))
+reporter.add(Sample(**job, sample_id="c"))
 """
 FORKS_WITH_A_STORE = """
 def observe(count):
@@ -65,6 +71,12 @@ def run(program, *arguments):
 
 def test_a_child_forked_during_a_report_exits():
     run(FORKS_DURING_A_REPORT)
+
+
+def test_timings_that_exit_handlers_report_are_sent(serve):
+    server = serve()
+    run(REPORTS_WHILE_EXITING, server.url)
+    eventually(lambda: server.learned() == 3)
 
 
 def test_a_store_in_use_by_a_thread_goes_on_in_parent_and_children(db):

@@ -64,7 +64,10 @@ class _Sender:
         self._waiting.append(sample)
         try:
             self._start()
-        except RuntimeError:  # no thread can start while the interpreter exits
+            is_exiting = not threading.current_thread().is_alive()  # as the main thread is not, in an exit handler
+        except RuntimeError:  # some Pythons start no thread once the main one has ended
+            is_exiting = True
+        if is_exiting:  # nothing would wait for our thread
             self.close()
         self._wake.set()
 
