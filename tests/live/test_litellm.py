@@ -6,6 +6,8 @@ import gc
 import importlib.util
 import io
 import json
+import subprocess
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -49,6 +51,16 @@ def litellm(monkeypatch):
 
     yield litellm
     litellm.logging_callback_manager._reset_all_callbacks()
+
+
+def run(calling):
+    """LiteLLM gives a log event that one loop had no time for to the next loop's callbacks, perhaps another test's."""
+    from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
+
+    try:
+        return asyncio.run(calling)
+    finally:
+        asyncio.run(GLOBAL_LOGGING_WORKER.flush())
 
 
 def install(litellm, url, **options):
@@ -105,7 +117,7 @@ class TestWithOllama:
             await router.acompletion(model="alias", messages=call["messages"], max_tokens=8)
             await asyncio.to_thread(eventually, lambda: server.learned() == 3)
 
-        asyncio.run(asynchronously())
+        run(asynchronously())
         exported = tasktime("export").out
         rows = list(csv.DictReader(io.StringIO(exported)))
         assert {(row["model"], row["input_tokens"], row["max_new_tokens"]) for row in rows} == {
@@ -123,7 +135,7 @@ class TestWithOllama:
                 await litellm.acompletion(**call | {"model": "ollama_chat/smollm2-360m", "messages": long_prompt})
             await asyncio.to_thread(eventually, lambda: [r["timeouts"] for r in server.get("/v2/records")] == [1])
 
-        asyncio.run(too_slow())
+        run(too_slow())
 
 
 class TestTheSdk:
@@ -152,13 +164,23 @@ class TestTheSdk:
     def test_a_call_goes_through_while_the_service_is_down(self, litellm, call, monkeypatch):
         monkeypatch.setenv("TASKTIME_REPORT_TOKEN", "the only token here")
         callback = install(litellm, f"http://127.0.0.1:{free_port()}", set_timeouts=True, route=True)
-        assert asyncio.run(litellm.acompletion(**call)).usage.completion_tokens == 8
+        assert run(litellm.acompletion(**call)).usage.completion_tokens == 8
         callback.close()
+
+    def test_a_script_that_ends_with_its_call_reports_it(self, litellm, call, serve):
+        server = serve()
+        script = f"""
+import asyncio, litellm, tasktime, tasktime.integrations.litellm as ours
+litellm.callbacks = [ours.TasktimeCallback({server.url!r}, gpu=tasktime.Gpu("CPU", 24))]
+asyncio.run(litellm.acompletion(**{call!r}))
+"""
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+        eventually(lambda: server.learned() == 1)
 
     def test_a_direct_call_is_held_for_one_deadline_and_not_retried_inside_the_sdk(self, litellm, call, box, gateway):
         install(litellm, gateway.url, set_timeouts=True)
         with pytest.raises(litellm.Timeout):
-            asyncio.run(litellm.acompletion(**call | {"model": "openai/hung"}))
+            run(litellm.acompletion(**call | {"model": "openai/hung"}))
         assert box.asked == ["hung"]
         gateway.samples(1, status="timeout", duration_seconds=DEADLINE, timeout_seconds=DEADLINE)
 
@@ -184,7 +206,7 @@ class TestTheSdk:
             hung.cancel()
             await asyncio.wait([hung])
 
-        asyncio.run(give_up())
+        run(give_up())
         next(litellm.completion(**call | {"max_tokens": 500}, stream=True))
         eventually(is_idle)
         with Client(gateway.url) as client, client.timed(Model("sdk"), LlmWorkload(), gpu=GPU, worker=worker):
@@ -208,7 +230,7 @@ class TestTheSdk:
                 await litellm.acompletion(**call | {"model": "openai/traced"})
                 await asyncio.to_thread(eventually, lambda count=count: len(with_usage()) == count)
 
-        asyncio.run(thrice())
+        run(thrice())
         assert [record["samples"] for record in service.get("/v2/records") if "traced" in record["model"]] == [1]
 
     def test_a_router_spreads_a_burst_and_forgets_it_afterwards(self, litellm, gateway):
@@ -220,7 +242,7 @@ class TestTheSdk:
                 await asyncio.gather(*(router.acompletion("pair", HELLO, max_tokens=30) for _ in range(size)))
 
             for size in (1, 8, 1):  # the first call loads much of LiteLLM
-                asyncio.run(burst(size))
+                run(burst(size))
         counted = [sum(c["in_flight"] for c in body["candidates"]) for body in gateway.bodies("/v2/rankings")]
         assert counted[:4] == [0, 0, 1, 2] and counted[-1] == 0
         assert min(len(one.asked), len(two.asked)) >= 2
@@ -252,7 +274,7 @@ class TestDeadlines:
 
         call = {"model": "hosted_vllm/hung", "api_base": box.url, "api_key": "x", "messages": HELLO, "max_tokens": 8}
         for provider in ("openai", "hosted_vllm"):  # a first call loads much of LiteLLM
-            asyncio.run(litellm.acompletion(**call | {"model": f"{provider}/first"}))
+            run(litellm.acompletion(**call | {"model": f"{provider}/first"}))
         box.asked.clear()
         monkeypatch.setenv("TASKTIME_ENDPOINTS", json.dumps({address(box): {"gpu_name": "CPU", "gpu_vram": 24}}))
         litellm.callbacks = [TasktimeCallback(gateway.url, set_timeouts=True)]
@@ -262,7 +284,7 @@ class TestDeadlines:
     @staticmethod
     def times_out(calling):
         with pytest.raises(Exception, match=r"(?i)timeout|timed out"):
-            asyncio.run(asyncio.wait_for(calling, 15))  # this limit's error has no text
+            run(asyncio.wait_for(calling, 15))  # this limit's error has no text
 
     @pytest.mark.parametrize("place", ["a credential", "HOSTED_VLLM_API_BASE", "litellm.api_base"])
     def test_the_address_is_found_where_litellm_finds_it(self, litellm, call, gateway, place, monkeypatch):
@@ -283,7 +305,7 @@ class TestDeadlines:
         del call["messages"]
         self.times_out(litellm.acompletion(model, messages, **call))
         assert gateway.samples(1, status="timeout", model="hung")[0]["input_tokens"] > 2500
-        assert asyncio.run(litellm.acompletion("hosted_vllm/well", HELLO, None, None, 30, **call)).choices
+        assert run(litellm.acompletion("hosted_vllm/well", HELLO, None, None, 30, **call)).choices
 
     def test_an_image_counts_as_input_though_only_its_address_is_sent(self, litellm, call, gateway):
         image = {"type": "image_url", "image_url": {"url": "https://example.invalid/fish.png"}}
@@ -327,19 +349,21 @@ class TestDeadlines:
             if cause == "synchronous":
                 litellm.completion(**call)
             elif cause == "by name":
-                asyncio.run(litellm.aembedding("openai/well", "swordfish", None, None, 30, box.url, api_key="x"))
+                run(litellm.aembedding("openai/well", "swordfish", None, None, 30, box.url, api_key="x"))
             else:
-                asyncio.run(litellm.acompletion(**call))
+                run(litellm.acompletion(**call))
         gateway.is_away = False
         (warning,) = [text for text in warnings_of(caplog) if "no deadline" in text]
         assert cause in warning
         litellm.callbacks[0].close()
         assert "swordfish" not in str(gateway.seen)
 
-    def test_a_call_to_an_unknown_server_is_left_alone_in_silence(self, litellm, call, gateway, caplog):
+    def test_a_call_to_an_unknown_server_is_left_alone_with_one_hint(self, litellm, call, gateway, caplog):
         with closing(BatchingServer(0.002)) as other:
-            asyncio.run(litellm.acompletion(**call | {"model": "openai/well", "api_base": other.url}))
-        assert not gateway.seen and not warnings_of(caplog)
+            for _ in range(2):
+                run(litellm.acompletion(**call | {"model": "openai/well", "api_base": other.url}))
+        (warning,) = warnings_of(caplog)
+        assert "list the server under [endpoints]" in warning and not gateway.seen
 
 
 class TestRouting:
@@ -380,7 +404,7 @@ class TestRouting:
                 await GLOBAL_LOGGING_WORKER.flush()
             return sum(isinstance(answer, Exception) for answer in answers)
 
-        return asyncio.run(calls())
+        return run(calls())
 
     @pytest.mark.parametrize(
         "settings",
@@ -409,13 +433,13 @@ class TestRouting:
             await asyncio.to_thread(eventually, lambda: len(pair.fast.asked + pair.slow.asked) == 6)
             calls.cancel()
 
-        asyncio.run(burst())
+        run(burst())
         assert 1 <= len(pair.fast.asked) <= 2
 
     def test_litellm_chooses_when_it_has_refused_our_choice(self, pair):
         """Requests that name a deployment by its id use up its limit unseen, as another process's do."""
         router = pair.router({"rpm": 4}, routing_strategy="usage-based-routing-v2", num_retries=1)
-        assert self.in_turn(router, 3, model=router.get_model_ids()[0]) == 0
+        assert self.in_turn(router, 3, model=router.model_list[0]["model_info"]["id"]) == 0
         assert self.in_turn(router, 1) == 0 and len(pair.slow.asked) == 1
 
     def test_a_deployment_with_no_weight_gets_nothing(self, pair):
@@ -431,7 +455,7 @@ class TestRouting:
             await asyncio.gather(*(router.aembedding("pair", ["Hello"]) for _ in range(12)))
             return await asyncio.to_thread(gateway.samples, 12, task_type="embedding")
 
-        assert max(sample["in_flight"] for sample in asyncio.run(burst())) > 0
+        assert max(sample["in_flight"] for sample in run(burst())) > 0
         assert {body["task_type"] for body in gateway.bodies("/v2/rankings")} == {"embedding"}
         assert min(len(pair.fast.asked), len(pair.slow.asked)) >= 3
 
@@ -439,7 +463,7 @@ class TestRouting:
         router = pair.router()
         for calling in (router.aimage_generation("A fish", "pair"), router.arerank("pair", query="a", documents=["b"])):
             with suppress(Exception):  # the stand-in has no such answers
-                asyncio.run(calling)
+                run(calling)
         assert pair.fast.asked + pair.slow.asked and not gateway.bodies("/v2/rankings")
 
     def test_the_router_is_told_where_a_conversation_is_cached(self, pair, gateway):
@@ -487,7 +511,7 @@ class TestStreams:
     def call(self, litellm, gateway, box):
         """A program's first stream loads much of LiteLLM, which may outlast a limit."""
         call = {"model": "openai/first", "api_base": box.url, "api_key": "x", "messages": HELLO, "max_tokens": 8}
-        asyncio.run(self.read(litellm.acompletion(**call, stream=True)))
+        run(self.read(litellm.acompletion(**call, stream=True)))
         box.asked.clear()
         install(litellm, gateway.url, set_timeouts=True)
         return call | {"model": "openai/streamed", "stream": True}
@@ -507,7 +531,7 @@ class TestStreams:
     def test_a_hang_before_the_first_token_leads_to_the_fallback(self, litellm, call, box, gateway, hang):
         models = [deployment(name, f"openai/{name}", box, stream_timeout=3600) for name in (hang, "spare")]
         router = litellm.Router(model_list=models, fallbacks=[{hang: ["spare"]}], num_retries=0)
-        chunks = asyncio.run(self.read(router.acompletion(hang, HELLO, max_tokens=8, stream=True), gateway, 2))
+        chunks = run(self.read(router.acompletion(hang, HELLO, max_tokens=8, stream=True), gateway, 2))
         assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "la " * 8
         assert box.asked == [hang, "spare"]
         (hung,), (spare,) = gateway.samples(1, status="timeout"), gateway.samples(1, status="success")
@@ -518,7 +542,7 @@ class TestStreams:
     def test_or_to_a_retry(self, litellm, call, box, gateway, hang):
         router = litellm.Router(model_list=[deployment("only", f"openai/{hang}", box)], num_retries=1)
         with pytest.raises(Exception, match=r"(?i)time"):
-            asyncio.run(self.read(router.acompletion("only", HELLO, max_tokens=8, stream=True), gateway, 2))
+            run(self.read(router.acompletion("only", HELLO, max_tokens=8, stream=True), gateway, 2))
         assert box.asked == [hang] * 2
         gateway.samples(2, status="timeout", **{"outcome.limit_passed": "first_token"})
 
@@ -530,7 +554,7 @@ class TestStreams:
         litellm.register_model({"openai/mute": streams})  # else LiteLLM asks for a whole response
         where = {"model": "openai/mute", "api_base": call["api_base"], "api_key": "x", "stream": True}
         with suppress(Exception):  # some routes raise, and some send an error event
-            asyncio.run(self.read(function(**where, **ROUTES[route](8)), gateway, 1))
+            run(self.read(function(**where, **ROUTES[route](8)), gateway, 1))
         assert gateway.samples(1, status="timeout")[0]["outcome.limit_passed"] in ("first_token", "stall")
 
     @pytest.mark.parametrize("route", ["chat/completions", "messages"])
@@ -538,12 +562,12 @@ class TestStreams:
         router = litellm.Router([deployment("a", "anthropic/hung", box, stream_timeout=3600)], num_retries=0)
         function = router.aanthropic_messages if route == "messages" else router.acompletion
         with pytest.raises(Exception, match=r"(?i)time"):
-            asyncio.run(self.read(function(model="a", stream=True, **ROUTES[route](8)), gateway, 1))
+            run(self.read(function(model="a", stream=True, **ROUTES[route](8)), gateway, 1))
         gateway.samples(1, status="timeout", duration_seconds=DEADLINE, **{"outcome.limit_passed": "first_token"})
 
     def test_a_stall_is_told_from_a_hang(self, litellm, call, gateway):
         with pytest.raises(Exception, match=r"(?i)time"):
-            asyncio.run(self.read(litellm.acompletion(**call | {"model": "openai/stalled"}), gateway, 1))
+            run(self.read(litellm.acompletion(**call | {"model": "openai/stalled"}), gateway, 1))
         (sample,) = gateway.samples(1, **{"outcome.limit_passed": "stall"})
         assert 0 < sample["outcome.first_token_seconds"] < sample["duration_seconds"]
 
@@ -552,7 +576,7 @@ class TestStreams:
         gateway.limits |= silences(3600)
         monkeypatch.setattr(own, 0.5) if "." in own else call.update({own: 0.5})
         with pytest.raises(litellm.Timeout):
-            asyncio.run(self.read(litellm.acompletion(**call | {"model": "openai/hung"})))
+            run(self.read(litellm.acompletion(**call | {"model": "openai/hung"})))
 
     def test_a_stream_that_may_have_to_wait_gets_the_whole_deadline(self, litellm, call, box, gateway):
         (callback,) = litellm.callbacks
@@ -564,14 +588,14 @@ class TestStreams:
     def test_tools_are_stated_to_a_service_that_knows_of_them(self, litellm, call, gateway, is_old):
         gateway.is_old = is_old
         tools = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
-        asyncio.run(self.read(litellm.acompletion(**call, tools=tools), gateway, 1))
+        run(self.read(litellm.acompletion(**call, tools=tools), gateway, 1))
         (sample,) = gateway.samples(1, status="success", timeout_seconds=3600)
         assert gateway.bodies("/v2/deadlines")[0]["has_tools"] and sample.get("has_tools", False) != is_old
 
     def test_a_large_budget_is_scored_against_the_time_that_was_expected(self, litellm, call, gateway, server):
         whole_budget = teach_early_stops(server, "early", GPU)
         early = call | {"model": "openai/early", "max_tokens": 4096, "seed": 20}
-        asyncio.run(self.read(litellm.acompletion(**early), gateway, 1))
+        run(self.read(litellm.acompletion(**early), gateway, 1))
         (sample,) = gateway.samples(1, max_new_tokens=4096, completion_tokens=20)
         assert sample["estimated_seconds"] < whole_budget / 20
 
