@@ -74,6 +74,13 @@ def test_before_anything_is_learned_the_limits_are_minutes(world):
     assert 240 < deadline.first_token_timeout_seconds < 600 and deadline.stall_timeout_seconds == 60
 
 
+@pytest.mark.parametrize("tasks", [0, 3])
+def test_until_then_a_load_that_is_announced_is_not_allowed_for_twice(world, tasks):
+    streams = Streams(world).warm(tasks)
+    loading, loaded = (streams.deadline(model_switched=each).first_token_timeout_seconds for each in (True, False))
+    assert loading == loaded
+
+
 @on_most_seeds
 def test_a_silent_tool_call_is_spared_and_lengthens_no_other_limit(world):
     streams = Streams(world).warm()

@@ -8,6 +8,8 @@ import math
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from tasktime.domain.sample import Sample
 from tasktime.domain.workload import LlmWorkload
 from tasktime.estimation.adaptive.forecast import Forecast
@@ -94,7 +96,7 @@ class Stream:
             if is_text:  # until gaps are known, one may be as long as the usual wait for a first token
                 stall = silences.first.base_limit(0) * slowdown
         elif is_text:
-            fitted, prior = forecast.fitted, forecast.evidence.prior
+            fitted, prior = replace(forecast.fitted, loaded=False), forecast.evidence.prior
             prompt = fitted.seconds(amounts := fitted.amounts(0))
             if prior and prior.is_from_hardware and not forecast.record.samples:  # a guess shortens no limit
                 prompt = max(prompt, dot(prior.rivals[0], amounts))
