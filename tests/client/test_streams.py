@@ -126,14 +126,14 @@ def test_a_read_timeout_is_short_only_for_a_request_that_cannot_be_queued(connec
     ],
 )
 def test_the_error_says_which_limit_passed(gateway, worker, clock, named, gaps, silent, passed, words):
-    gateway.limits = silences(100, 0.1, 0.02) | {"max_timeout_seconds": 200, "predicted_seconds": 4}
+    gateway.limits = silences(100, 0.1, 0.02) | {"max_timeout_seconds": 200, "predicted_seconds": 0.031}
 
     async def scene(client):
         caller = await Caller.start(client, worker if named else None)
         await beat(clock, caller, gaps)
         clock.now += silent
         error = await caller.error()
-        assert error.startswith(words) and error.endswith("Such a call usually takes 4.0 s in all.")
+        assert error.startswith(words) and error.endswith("Such a call usually takes 0.031 s in all.")
 
     play(gateway, scene)
     gateway.samples(1, status="timeout", **{PASSED: passed})

@@ -79,3 +79,8 @@ def test_a_schedule_keeps_each_model_where_it_is_loaded():
 def test_bad_candidates_are_refused(estimator, candidates):
     with pytest.raises(InvalidInput, match="candidates"):
         estimator.rank(MODEL, JOB, candidates)
+
+
+def test_a_schedule_of_too_many_pairs_is_told_the_limit_that_it_passed():
+    with pytest.raises(InvalidInput, match="jobs times candidates at most 100,000"):
+        Estimator().schedule([(MODEL, JOB)] * 101, [Candidate(str(number), FAST) for number in range(1000)])

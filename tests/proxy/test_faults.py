@@ -219,3 +219,4 @@ def test_requests_leave_a_frozen_server_before_any_limit_is_learned(stand_in, st
         replies = list(pool.map(lambda stream: proxy.chat(stream=stream), [True, False] * 2))
     assert frozen.received and [reply.headers["x-tasktime-worker"] for reply in replies] == [other.address] * 4
     assert all(reply.is_success for reply in replies)
+    eventually(lambda: "got no answer" in proxy.http.get("/servers").text)  # it did accept the connections

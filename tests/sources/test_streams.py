@@ -61,7 +61,8 @@ def test_a_real_file_gives_every_first_token_under_the_released_ids(read, name, 
 def test_a_column_with_no_unit_is_read_once_the_flag_that_the_summary_names_is_given(tasktime, read):
     table = TABLE.format("ttft", "500")
     run = tasktime("import", "-", "--gpu-name", "G", "--gpu-vram", 8, stdin=table.encode())
-    assert "--column 'first_token_ms=ttft'" in " ".join((run.out + run.err).split())
+    assert "--column 'first_token_ms=ttft'" in (summary := " ".join((run.out + run.err).split()))
+    assert "'ttft' as first_token_seconds" not in summary
     (before,), (after,) = read(table)[0], read(table, columns=["first_token_ms=ttft"])[0]
     assert (times(after), after.sample_id) == ((0.5, None), before.sample_id)
 

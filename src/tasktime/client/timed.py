@@ -116,9 +116,12 @@ async def _enforced(service: FailOpenClient, stopwatch: Stopwatch) -> AsyncItera
     except TimeoutError as error:
         if limit.expired():
             deadline = stopwatch.run.deadline
-            usual = f"Such a call usually takes {deadline.predicted_seconds:.1f} s in all" if deadline else _UNKNOWN
-            error.args = (f"{watcher.result()}. {usual}.",)
+            error.args = (f"{watcher.result()}. {_usual(deadline.predicted_seconds) if deadline else _UNKNOWN}.",)
         raise
+
+
+def _usual(seconds: float) -> str:
+    return f"Such a call usually takes {seconds:{'.1f' if seconds >= 1 else '.2g'}} s in all"
 
 
 async def _until_late(service: FailOpenClient, stopwatch: Stopwatch) -> str:

@@ -134,7 +134,7 @@ def schedule(
     if not all(isinstance(job, tuple | list) and len(job) == 2 for job in jobs):
         raise InvalidInput("jobs", "must be a list of pairs, each a Model and a Workload")
     if len(jobs) > MOST_JOBS or len(jobs) * len(workers) > MOST_PAIRS:
-        raise InvalidInput("jobs", f"must be at most {MOST_JOBS:,}, and at most {MOST_PAIRS:,} times the candidates")
+        raise InvalidInput("jobs", f"must be at most {MOST_JOBS:,}, and jobs times candidates at most {MOST_PAIRS:,}")
     if jobs and not workers:
         raise InvalidInput("candidates", "must name at least one worker")
     placements, last_models = [], dict[str, str]()

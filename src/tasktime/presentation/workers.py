@@ -76,7 +76,7 @@ class WorkerView(NamedTuple):
             # Most timeouts of the queue and the proxy are samples too.
             "timed out": max(self.summary.timeouts, expired["execution_timeout"] + proxied["timed_out"]),
             "failed": (state.failed if state else 0) + proxied["failed"],
-            "could not connect": proxied["unreachable"],
+            "got no answer": proxied["unreachable"],
             "lost": expired["lease_expired"],
             "invalidated": state.invalidated if state else 0,
             "without a result": expired["upload_timeout"],

@@ -76,7 +76,7 @@ class Header:
         aliases = [
             f"{c.title.strip()!r} as {c.field}{' (converted)' if c.unit not in (None, 1) else ''}"
             for c in self.columns.values()
-            if c.is_alias and c not in self._overruled
+            if c.is_alias and c not in (*self._overruled, *self._stream.without_unit)
         ]
         notes = [f"columns are read by their likely meaning: {', '.join(aliases)}"] if aliases else []
         notes += [f"the {c.field} that you gave is used, not the column {c.title.strip()!r}" for c in self._overruled]

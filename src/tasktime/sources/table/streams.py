@@ -24,12 +24,16 @@ class StreamColumns:
         self.waits_index = next((index for index, title in enumerate(titles) if plain(title) == _WAITS), None)
 
     @property
+    def without_unit(self) -> list[Column]:
+        return [each for each in self._columns if each.field in OUTCOME_TIMES and not (each.unit or each.is_size)]
+
+    @property
     def notes(self) -> list[str]:
         return [
             f"the column {title!r} names no unit, so its plain numbers are not read; say which with "
             f"--column '{column.field}={title}' or --column '{column.field.removesuffix('_seconds')}_ms={title}'"
-            for column in self._columns
-            if column.field in OUTCOME_TIMES and not (column.unit or column.is_size) and (title := column.title.strip())
+            for column in self.without_unit
+            if (title := column.title.strip())
         ]
 
     def outcome(self, row: Sequence[Any], fields: Fields, sizes: Sequence[Column]) -> Outcome:
