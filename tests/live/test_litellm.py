@@ -382,7 +382,9 @@ class TestRouting:
             def router(of_fast=None, of_slow=None, **settings):
                 both = ((fast, of_fast), (slow, of_slow))
                 models = [
-                    deployment("pair", server=box, **{"model": f"openai/{model}"} | (own or {})) for box, own in both
+                    deployment("pair", server=box, **{"model": f"openai/{model}"} | (own or {}))
+                    | {"model_info": {"id": f"id-{box.server_port}"}}
+                    for box, own in both
                 ]
                 return litellm.Router(models, **{"num_retries": 0, "disable_cooldowns": True} | settings)
 
@@ -439,7 +441,7 @@ class TestRouting:
     def test_litellm_chooses_when_it_has_refused_our_choice(self, pair):
         """Requests that name a deployment by its id use up its limit unseen, as another process's do."""
         router = pair.router({"rpm": 4}, routing_strategy="usage-based-routing-v2", num_retries=1)
-        assert self.in_turn(router, 3, model=router.model_list[0]["model_info"]["id"]) == 0
+        assert self.in_turn(router, 3, model=f"id-{pair.fast.server_port}") == 0
         assert self.in_turn(router, 1) == 0 and len(pair.slow.asked) == 1
 
     def test_a_deployment_with_no_weight_gets_nothing(self, pair):
