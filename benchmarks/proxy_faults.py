@@ -91,7 +91,8 @@ async def _play(url, servers, a_second):
         before = await asyncio.to_thread(lambda: [server.tokens() for server in servers])
         await asyncio.sleep(seconds)
         made = await asyncio.to_thread(lambda: [server.tokens() - n for server, n in zip(servers, before, strict=True)])
-        return {server: tokens / sum(made) for server, tokens in zip(servers, made, strict=True)}
+        total = sum(made) or 1  # a proxy may have given up on both servers
+        return {server: tokens / total for server, tokens in zip(servers, made, strict=True)}
 
     async def faults():
         before = await shares(WARM)
