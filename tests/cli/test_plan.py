@@ -22,6 +22,7 @@ def test_a_rate_needs_no_store_and_the_plan_is_marked_as_a_guess(tasktime):
         "Each, an hour",
         "before you buy",
         "Headroom",
+        "plan with a margin",
         "Per million tokens",
         "RTX 4090 (a guess",
         "does not fit",

@@ -15,7 +15,7 @@ _KEY = (
     "serve, and headroom is how much more traffic it takes before the goal breaks. Costs are in the currency of the "
     "prices, for GPUs that are paid for all month. Tokens count input and output. "
     "A guess rests on too few samples of the model on that GPU, and an extrapolated fleet meets loads or sizes "
-    "never seen."
+    "never seen. The simulation leaves out a machine's slow spells, so real times are often longer: plan with a margin."
 )
 _LITTLE_HEADROOM = 0.1
 COSTS = "Each, an hour", "Cost a month", "Per 1,000 tasks", "Per million tokens"
