@@ -125,15 +125,16 @@ def test_a_read_timeout_is_short_only_for_a_request_that_cannot_be_queued(connec
         ([1], 200, "whole_task", "The stream outlasted max_timeout_seconds, which is 200 s"),
     ],
 )
-def test_the_error_says_which_limit_passed(gateway, worker, clock, named, gaps, silent, passed, words):
-    gateway.limits = silences(100, 0.1, 0.02) | {"max_timeout_seconds": 200, "predicted_seconds": 0.031}
+@pytest.mark.parametrize(("usual", "said"), [(4, "4.0"), (0.031, "0.031")])
+def test_the_error_says_which_limit_passed(gateway, worker, clock, named, gaps, silent, passed, words, usual, said):
+    gateway.limits = silences(100, 0.1, 0.02) | {"max_timeout_seconds": 200, "predicted_seconds": usual}
 
     async def scene(client):
         caller = await Caller.start(client, worker if named else None)
         await beat(clock, caller, gaps)
         clock.now += silent
         error = await caller.error()
-        assert error.startswith(words) and error.endswith("Such a call usually takes 0.031 s in all.")
+        assert error.startswith(words) and error.endswith(f"Such a call usually takes {said} s in all.")
 
     play(gateway, scene)
     gateway.samples(1, status="timeout", **{PASSED: passed})
